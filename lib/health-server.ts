@@ -1,0 +1,50 @@
+import { once } from 'node:events';
+import { createServer, type Server } from 'node:http';
+import type { Registry } from 'prom-client';
+import { joinHostPort, parseIp, parsePort, splitHostPort } from './rules/endpoint.ts';
+import { messageOf } from './rules/errors.ts';
+
+/** Where to listen. Without a host, on every address of both families. */
+export interface ListenAddress {
+  readonly host?: string;
+  readonly port: number;
+}
+
+export function parseListenAddress(text: string): ListenAddress {
+  if (!text.includes(':', 1)) return { port: parsePort(text.replace(/^:/, '')) };
+  const { host, port } = splitHostPort(text);
+  return { host: parseIp(host), port };
+}
+
+/** Serves `/healthz`, `/readyz` and `/metrics`, and nothing else. */
+export async function serveHealth(
+  address: ListenAddress,
+  registry: Registry,
+  isReady: () => boolean,
+): Promise<Server> {
+  const server = createServer({ requestTimeout: 10_000, headersTimeout: 10_000 }, (request, response) => {
+    const reply = (status: number, body: string, type = 'text/plain'): void => {
+      response.writeHead(status, { 'content-type': type }).end(body);
+    };
+    switch (request.url?.split('?')[0]) {
+      case '/healthz':
+        return reply(200, 'ok\n');
+      case '/readyz':
+        return isReady() ? reply(200, 'ok\n') : reply(503, 'not ready\n');
+      case '/metrics':
+        return void registry.metrics().then(
+          (text) => reply(200, text, registry.contentType),
+          (error: unknown) => reply(500, `${messageOf(error)}\n`),
+        );
+      default:
+        return reply(404, 'not found: try /healthz, /readyz or /metrics\n');
+    }
+  });
+  try {
+    await once(server.listen(address), 'listening');
+  } catch (error) {
+    const where = joinHostPort(address.host ?? '', address.port);
+    throw new Error(`cannot serve health and metrics on ${where}: ${messageOf(error)}; choose another port`);
+  }
+  return server;
+}
