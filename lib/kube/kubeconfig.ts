@@ -1,0 +1,99 @@
+import { existsSync, readFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, dirname, join, resolve } from 'node:path';
+// The package's index would also load a model and a client for every Kubernetes type.
+import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
+import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
+import { parse as parseYaml } from 'yaml';
+import { InputError, messageOf, quoted } from '../rules/errors.ts';
+
+export interface ConfigChoice {
+  readonly kubeconfig?: string | undefined;
+  readonly context?: string | undefined;
+}
+
+/** The cluster and the user of one context. */
+export interface Target {
+  readonly cluster: Cluster;
+  readonly user: User;
+  readonly namespace: string;
+}
+
+/** Follows kubectl's order: the flag, KUBECONFIG, ~/.kube/config, then the pod's service account. */
+export function findTarget(choice: ConfigChoice, env: NodeJS.ProcessEnv): Target {
+  if (choice.kubeconfig) return selectContext([loadFile(choice.kubeconfig)], choice.context);
+  const candidates = env.KUBECONFIG
+    ? env.KUBECONFIG.split(delimiter)
+    : [join(env.HOME ?? homedir(), '.kube/config')];
+  const files = candidates.filter((file) => existsSync(file));
+  if (files.length > 0) return selectContext(files.map(loadFile), choice.context);
+  if (env.KUBERNETES_SERVICE_HOST && env.KUBERNETES_SERVICE_PORT) {
+    const config = new KubeConfig();
+    config.loadFromCluster();
+    return selectContext([config], choice.context);
+  }
+  throw new InputError(
+    `no kubeconfig at ${candidates.join(' or ')}, and this is not a pod: pass --kubeconfig or set KUBECONFIG`,
+  );
+}
+
+function loadFile(file: string): KubeConfig {
+  const config = new KubeConfig();
+  try {
+    const text = readFileSync(file, 'utf8');
+    const document = parseYaml(text, { logLevel: 'error' }) as RawConfig | null;
+    if (document === null) return config;
+    config.loadFromString(text);
+    config.makePathsAbsolute(dirname(resolve(file)));
+    config.users = config.users.map((user, index) =>
+      completeUser(user, document.users?.[index]?.user, dirname(file)),
+    );
+    return config;
+  } catch (error) {
+    // The lines after the first quote the file, which holds secrets.
+    throw new InputError(`cannot use the kubeconfig ${file}: ${messageOf(error).split('\n')[0]}`);
+  }
+}
+
+interface RawUser {
+  readonly tokenFile?: string;
+  readonly exec?: { readonly command?: string };
+}
+
+interface RawConfig {
+  readonly users?: readonly { readonly user?: RawUser }[];
+}
+
+/** client-node drops `tokenFile:`, and does not look for a plugin such as `./login` beside the kubeconfig. */
+function completeUser(user: User, raw: RawUser | undefined, folder: string): User {
+  const command = raw?.exec?.command;
+  return {
+    ...user,
+    ...(command?.includes('/') && { exec: { ...raw?.exec, command: resolve(folder, command) } }),
+    ...(raw?.tokenFile && {
+      authProvider: { name: 'tokenFile', config: { tokenFile: resolve(folder, raw.tokenFile) } },
+    }),
+  };
+}
+
+/** As in kubectl, the first file that sets a name wins. client-node's own merge throws on a repeat. */
+function selectContext(configs: readonly KubeConfig[], chosen: string | undefined): Target {
+  const name = chosen || configs.find((config) => config.currentContext)?.currentContext;
+  if (!name) throw new InputError('the kubeconfig has no current-context: pass --context');
+  const contexts = configs.flatMap((config) => config.contexts);
+  const clusters = configs.flatMap((config) => config.clusters);
+  const users = configs.flatMap((config) => config.users);
+  const context = named('context', name, contexts);
+  return {
+    cluster: named('cluster', context.cluster, clusters),
+    user: context.user ? named('user', context.user, users) : { name: 'anonymous' },
+    namespace: context.namespace?.trim() || 'default',
+  };
+}
+
+function named<T extends { readonly name: string }>(kind: string, name: string, entries: readonly T[]): T {
+  const entry = entries.find((candidate) => candidate.name === name);
+  if (entry) return entry;
+  const known = entries.map((candidate) => candidate.name).join(', ') || 'none';
+  throw new InputError(`the kubeconfig has no ${kind} ${quoted(String(name))} (it has: ${known})`);
+}
