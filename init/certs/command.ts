@@ -1,1 +1,97 @@
-export {};
+import { isAbsolute, relative, resolve } from 'node:path';
+import { parseArgs } from 'node:util';
+import { splitHostPort, splitList } from '../../lib/rules/endpoint.ts';
+import { InputError, messageOf, naming } from '../../lib/rules/errors.ts';
+import { isUsable } from './identity.ts';
+import { issue } from './issuer.ts';
+import { type Name, parseDnsName, parseName, servingNames } from './names.ts';
+import { readClusterCa, readIdentity, writeIdentity, writeTrust } from './volumes.ts';
+
+const SERVICE_ACCOUNT_DIR = '/var/run/kube-detour/serviceaccount';
+
+const USAGE = `Usage: kube-detour-init certs --trust-dir DIR --key-dir DIR [options]
+
+Makes a CA for this pod alone, and with it a certificate for a proxy that stands in for the apiserver.
+
+  --trust-dir DIR            gets ca.crt (this CA and the cluster's) and links to the token and namespace
+  --key-dir DIR              gets tls.crt and tls.key; mount it only in the proxy's container
+  --service-account-dir DIR  the pod's own service-account volume (default: ${SERVICE_ACCOUNT_DIR})
+  --apiserver HOST:PORT      an address to cover besides KUBERNETES_SERVICE_HOST; repeatable
+  --san NAME|IP              a further name to cover; repeatable
+  --cluster-domain DOMAIN    (default: cluster.local)
+
+Each flag is also an environment variable, such as KUBE_DETOUR_TRUST_DIR.
+`;
+
+interface Request {
+  readonly names: readonly Name[];
+  readonly serviceAccountDir: string;
+  readonly trustDir: string;
+  readonly keyDir: string;
+}
+
+export async function certs(args: string[], env: NodeJS.ProcessEnv): Promise<void> {
+  if (args.includes('--help') || args.includes('-h')) return void process.stdout.write(USAGE);
+  const { names, serviceAccountDir, trustDir, keyDir } = parseRequest(args, env);
+  const clusterCa = readClusterCa(serviceAccountDir);
+  const now = new Date();
+  const existing = readIdentity(keyDir);
+  const kept = existing !== undefined && isUsable(existing, names, now);
+  const identity = kept ? existing : await issue(names, now);
+  if (!kept) writeIdentity(keyDir, identity);
+  writeTrust(trustDir, serviceAccountDir, identity.ca + clusterCa);
+  const covered = names.map(({ value }) => value).join(', ');
+  process.stdout.write(`${kept ? 'kept' : 'issued'} this pod's certificate for ${covered}\n`);
+}
+
+function parseRequest(args: string[], env: NodeJS.ProcessEnv): Request {
+  const flag = flagsOf(args, env);
+  const list = (name: string, parse: (text: string) => Name): Name[] =>
+    naming(`--${name}`, () => splitList(flag(name).join(',')).map(parse));
+  const serviceHost = splitList(env.KUBERNETES_SERVICE_HOST ?? '');
+  const domain = naming('--cluster-domain', () =>
+    parseDnsName(flag('cluster-domain').at(-1) ?? 'cluster.local'),
+  );
+  const names = servingNames(domain, [
+    ...naming('KUBERNETES_SERVICE_HOST', () => serviceHost.map(parseName)),
+    ...list('apiserver', (text) => parseName(splitHostPort(text).host)),
+    ...list('san', parseName),
+  ]);
+  return {
+    names,
+    ...parseFolders(flag('service-account-dir').at(-1), flag('trust-dir').at(-1), flag('key-dir').at(-1)),
+  };
+}
+
+function parseFolders(account = SERVICE_ACCOUNT_DIR, trust?: string, key?: string): Omit<Request, 'names'> {
+  if (!trust || !key) throw new InputError('certs needs --trust-dir and --key-dir; see "certs --help"');
+  const folders = { serviceAccountDir: resolve(account), trustDir: resolve(trust), keyDir: resolve(key) };
+  if (isWithin(folders.trustDir, folders.serviceAccountDir)) {
+    throw new InputError(`--trust-dir: ${trust} is in --service-account-dir; give it a volume of its own`);
+  }
+  if (isWithin(folders.keyDir, folders.trustDir) || isWithin(folders.keyDir, folders.serviceAccountDir)) {
+    throw new InputError(`--key-dir: the app could read a key in ${key}; give it a volume of its own`);
+  }
+  return folders;
+}
+
+function isWithin(path: string, folder: string): boolean {
+  const steps = relative(folder, path);
+  return steps !== '..' && !steps.startsWith('../') && !isAbsolute(steps);
+}
+
+function flagsOf(args: string[], env: NodeJS.ProcessEnv): (name: string) => string[] {
+  const names = ['apiserver', 'cluster-domain', 'san', 'service-account-dir', 'trust-dir', 'key-dir'];
+  const options = Object.fromEntries(
+    names.map((name) => [name, { type: 'string', multiple: true } as const]),
+  );
+  try {
+    const { values } = parseArgs({ args, options });
+    return (name) => {
+      const fromEnv = env[`KUBE_DETOUR_${name.toUpperCase().replaceAll('-', '_')}`];
+      return values[name] ?? (fromEnv ? [fromEnv] : []);
+    };
+  } catch (error) {
+    throw new InputError(`${messageOf(error).split('\n')[0]}; see "certs --help"`);
+  }
+}
