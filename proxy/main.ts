@@ -1,0 +1,80 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import { parseListenAddress, serveHealth } from '../lib/health-server.ts';
+import { createLogger } from '../lib/log.ts';
+import { joinHostPort } from '../lib/rules/endpoint.ts';
+import { messageOf, naming } from '../lib/rules/errors.ts';
+import { admit, Clients } from './clients.ts';
+import { Dialer } from './dialer.ts';
+import type { Listener } from './listener.ts';
+import { createMetrics } from './metrics.ts';
+import type { Context, Mode } from './mode.ts';
+import { passthrough } from './passthrough.ts';
+import { DEFAULTS, type Settings } from './settings.ts';
+
+/** Serves until a signal comes and the clients have drained. */
+export async function runProxy(settings: Settings, listener: Listener): Promise<void> {
+  const { upstream } = settings;
+  const stopped = nextSignal();
+  const log = createLogger(settings.logLevel);
+  const clients = new Clients();
+  const metrics = createMetrics(() => clients.size);
+  const context = { upstream, dialer: new Dialer(upstream), metrics, log };
+  const mode = await chooseMode(settings, context);
+
+  let ready = true;
+  await serveMetrics(settings.metricsAddress, context, () => ready);
+  listener.serve(
+    (client) => {
+      metrics.connections.inc();
+      if (!client.destroyed) clients.add(client);
+      admit(client, mode, context);
+    },
+    (error) => log.error({ error: messageOf(error) }, 'cannot accept a connection'),
+  );
+  log.info(
+    {
+      listen: listener.addresses,
+      upstream: joinHostPort(upstream.host, upstream.port),
+      tls: settings.terminate ? 'terminate' : 'passthrough',
+      uid: process.geteuid?.(),
+    },
+    'listening',
+  );
+
+  await stopped;
+  ready = false;
+  listener.close();
+  log.info({ connections: clients.size }, 'draining');
+  mode.drain?.();
+  await Promise.race([clients.gone(), delay(settings.drainTimeoutMs), nextSignal()]);
+  if (clients.size > 0)
+    log.warn({ connections: clients.size }, 'resetting the connections that did not drain');
+  clients.resetAll();
+}
+
+async function chooseMode(settings: Settings, context: Context): Promise<Mode> {
+  if (settings.terminate === undefined) return passthrough(context);
+  throw new Error('--tls terminate is not built yet');
+}
+
+async function serveMetrics(
+  flag: string | undefined,
+  context: Context,
+  isReady: () => boolean,
+): Promise<void> {
+  if (flag === 'off') return;
+  const address = naming('--metrics-address', () => parseListenAddress(flag ?? String(DEFAULTS.metricsPort)));
+  try {
+    await serveHealth(address, context.metrics.registry, isReady);
+  } catch (error) {
+    // The pod's ports are shared with the app, and a port that nobody chose is not worth failing for.
+    if (flag !== undefined) throw error;
+    context.log.warn({ error: messageOf(error) }, 'carrying on without metrics: set --metrics-address');
+  }
+}
+
+function nextSignal(): Promise<void> {
+  return new Promise((resolve) => {
+    process.on('SIGTERM', () => resolve()).on('SIGINT', () => resolve());
+  });
+}

@@ -1,0 +1,28 @@
+import { Counter, Gauge, Registry } from 'prom-client';
+
+export interface Metrics {
+  readonly registry: Registry;
+  readonly connections: Counter;
+  readonly upstreamErrors: Counter;
+  readonly loops: Counter;
+}
+
+export function createMetrics(openConnections: () => number): Metrics {
+  const registry = new Registry();
+  const registers = [registry];
+  const counter = (name: string, help: string): Counter => new Counter({ name, help, registers });
+  new Gauge({
+    name: 'kube_detour_proxy_open_connections',
+    help: 'Client connections that are open now.',
+    registers,
+    collect() {
+      this.set(openConnections());
+    },
+  });
+  return {
+    registry,
+    connections: counter('kube_detour_proxy_connections_total', 'Client connections accepted.'),
+    upstreamErrors: counter('kube_detour_proxy_upstream_errors_total', 'Failures to reach the apiserver.'),
+    loops: counter('kube_detour_proxy_loops_total', 'Upstream connections that came back to the proxy.'),
+  };
+}

@@ -1,0 +1,121 @@
+import { isIP } from 'node:net';
+import { parseDuration } from '../lib/rules/duration.ts';
+import {
+  type Endpoint,
+  formatEndpoint,
+  joinHostPort,
+  parseEndpoint,
+  parseIp,
+  parsePort,
+  splitHostPort,
+} from '../lib/rules/endpoint.ts';
+import { InputError, naming, quoted } from '../lib/rules/errors.ts';
+
+export const DEFAULTS = {
+  listen: '5443',
+  metricsPort: 15445,
+  upstreamCa: '/var/run/secrets/kubernetes.io/serviceaccount/ca.crt',
+} as const;
+
+export interface ProxyFlags {
+  readonly listen?: string[];
+  readonly upstream?: string;
+  readonly tls: 'passthrough' | 'terminate';
+  readonly tlsCert?: string;
+  readonly tlsKey?: string;
+  readonly upstreamCa?: string;
+  readonly metricsAddress?: string;
+  readonly drainTimeout: string;
+  readonly logLevel: string;
+}
+
+export interface Binding extends Endpoint {
+  /** Implied by a bare port, so a pod without this address family does without. */
+  readonly optional: boolean;
+}
+
+export interface Upstream {
+  readonly host: string;
+  readonly port: number;
+}
+
+export interface TlsFiles {
+  readonly cert: string;
+  readonly key: string;
+  readonly upstreamCa: string;
+}
+
+export interface Settings {
+  readonly listen: readonly Binding[];
+  readonly upstream: Upstream;
+  /** Absent in passthrough. */
+  readonly terminate: TlsFiles | undefined;
+  readonly metricsAddress: string | undefined;
+  readonly drainTimeoutMs: number;
+  readonly logLevel: string;
+}
+
+export function parseSettings(flags: ProxyFlags, env: NodeJS.ProcessEnv): Settings {
+  const bindings = naming('--listen', () => (flags.listen ?? [DEFAULTS.listen]).flatMap(parseBindings));
+  const listen = new Map(bindings.map((binding) => [formatEndpoint(binding), binding]));
+  const upstream = upstreamOf(flags.upstream, env);
+  const address = joinHostPort(upstream.host, upstream.port);
+  if (listen.has(address)) {
+    throw new InputError(
+      `--upstream: ${address} is where the proxy itself listens; give the apiserver's address`,
+    );
+  }
+  return {
+    listen: [...listen.values()],
+    upstream,
+    terminate: tlsFilesOf(flags),
+    metricsAddress: flags.metricsAddress,
+    drainTimeoutMs: naming('--drain-timeout', () => parseDuration(flags.drainTimeout)),
+    logLevel: flags.logLevel,
+  };
+}
+
+function parseBindings(text: string): Binding[] {
+  if (text.includes(':')) return [{ ...parseEndpoint(text), optional: false }];
+  const port = parsePort(text);
+  return [
+    { ip: parseIp('127.0.0.1'), port, optional: false },
+    { ip: parseIp('::1'), port, optional: true },
+  ];
+}
+
+function upstreamOf(flag: string | undefined, env: NodeJS.ProcessEnv): Upstream {
+  if (flag !== undefined) return naming('--upstream', () => parseUpstream(flag));
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
+  if (!host || !port) {
+    throw new InputError(
+      'KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT are not both set: run in a pod, or give --upstream HOST:PORT',
+    );
+  }
+  return naming('KUBERNETES_SERVICE_HOST:KUBERNETES_SERVICE_PORT', () =>
+    parseUpstream(joinHostPort(host, port)),
+  );
+}
+
+function parseUpstream(text: string): Upstream {
+  const { host, port } = splitHostPort(text);
+  if (isIP(host) || /^[\d.]+$/.test(host)) return { host: parseIp(host), port };
+  if (!/^[\w-]+(\.[\w-]+)*\.?$/.test(host))
+    throw new InputError(`${quoted(host)} is not a host name or an IP address`);
+  return { host, port };
+}
+
+function tlsFilesOf({ tls, tlsCert, tlsKey, upstreamCa }: ProxyFlags): TlsFiles | undefined {
+  if (tls === 'passthrough') {
+    if ((tlsCert ?? tlsKey ?? upstreamCa) === undefined) return undefined;
+    throw new InputError(
+      '--tls-cert, --tls-key and --upstream-ca have no effect in passthrough: add --tls terminate',
+    );
+  }
+  if (!tlsCert || !tlsKey) {
+    throw new InputError(
+      '--tls terminate needs --tls-cert and --tls-key, which "kube-detour-init certs" writes',
+    );
+  }
+  return { cert: tlsCert, key: tlsKey, upstreamCa: upstreamCa ?? DEFAULTS.upstreamCa };
+}
