@@ -1,0 +1,121 @@
+import { connect, type Socket } from 'node:net';
+import type { Logger } from '../../lib/log.ts';
+import { codeOf, messageOf } from '../../lib/rules/errors.ts';
+import { runSession, type Sandbox } from './session.ts';
+
+export type { Sandbox };
+
+export interface NriOptions {
+  readonly socketPath: string;
+  readonly log: Logger;
+  /**
+   * The sandbox waits for this, and a rejection fails it with the error's message. After 2 s (by default) the
+   * runtime starts the pod regardless and drops the connection.
+   */
+  onSandbox(sandbox: Sandbox): Promise<void>;
+  /** The sandboxes that exist at each connection. It may include those of deleted pods. */
+  onSynchronize(sandboxes: Sandbox[]): void;
+  /** Called on change only. The plugin starts inactive. */
+  onActive(active: boolean): void;
+  readonly handshakeMs?: number;
+}
+
+const HANDSHAKE_MS = 15_000;
+const MIN_RETRY_MS = 50;
+const MAX_POLL_MS = 1000;
+const MAX_BACKOFF_MS = 30_000;
+
+/** Keeps the agent registered with the container runtime whenever its socket is there. */
+export function startNriPlugin(options: NriOptions): { stop(): void } {
+  const { socketPath, handshakeMs = HANDSHAKE_MS } = options;
+  const log = options.log.child({ socketPath });
+  let socket: Socket;
+  let timer: NodeJS.Timeout | undefined;
+  let stopped = false;
+  let active = false;
+  let inactiveSince = performance.now();
+  let failedHandshakes = 0;
+  let lastProblem: string | undefined;
+
+  function tell(listener: () => void): void {
+    try {
+      listener();
+    } catch (error) {
+      log.error({ error: messageOf(error) }, 'cannot handle a message from the container runtime');
+    }
+  }
+
+  function setActive(now: boolean): void {
+    if (active === now) return;
+    active = now;
+    inactiveSince = performance.now();
+    tell(() => options.onActive(now));
+  }
+
+  function register(connection: Socket): void {
+    // An old runtime keeps the connection open after a failed Synchronize, and never calls again.
+    timer = setTimeout(
+      () => connection.destroy(new Error(`no handshake within ${handshakeMs} ms`)),
+      handshakeMs,
+    );
+    runSession(connection, {
+      onSandbox: (sandbox) => options.onSandbox(sandbox),
+      onSynchronize(sandboxes, runtime) {
+        if (connection.destroyed) return;
+        clearTimeout(timer);
+        lastProblem = undefined;
+        log.info({ runtime, sandboxes: sandboxes.length }, 'NRI is active');
+        setActive(true);
+        tell(() => options.onSynchronize(sandboxes));
+      },
+    });
+  }
+
+  function report(error: Error | undefined): void {
+    const problem = error?.message ?? 'the runtime closed the connection';
+    if (problem === lastProblem) return;
+    lastProblem = problem;
+    if (codeOf(error) === 'ENOENT') log.info('there is no NRI socket; waiting for one');
+    else
+      log.warn({ error: problem }, 'NRI is not active, so new pods may start before their rules; retrying');
+  }
+
+  function attempt(): void {
+    let connected = false;
+    let failure: Error | undefined;
+    socket = connect({ path: socketPath }, () => {
+      connected = true;
+      register(socket);
+    });
+    socket.on('error', (error) => {
+      failure = error;
+    });
+    socket.on('close', () => {
+      if (stopped) return;
+      clearTimeout(timer);
+      report(failure);
+      failedHandshakes = connected && !active ? failedHandshakes + 1 : 0;
+      setActive(false);
+      if (!stopped)
+        timer = setTimeout(attempt, retryDelayMs(performance.now() - inactiveSince, failedHandshakes));
+    });
+  }
+
+  attempt();
+  return {
+    stop(): void {
+      stopped = true;
+      clearTimeout(timer);
+      socket.destroy();
+      setActive(false);
+    },
+  };
+}
+
+/** Quick while the runtime restarts, slow where it has no NRI, and slower still where it turns us down. */
+function retryDelayMs(inactiveMs: number, failedHandshakes: number): number {
+  return Math.max(
+    Math.min(inactiveMs / 20, MAX_POLL_MS),
+    Math.min(MIN_RETRY_MS * 2 ** failedHandshakes, MAX_BACKOFF_MS),
+  );
+}
