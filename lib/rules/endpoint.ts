@@ -31,7 +31,11 @@ export function parseIp(input: string): Ip {
   }
   const { address } = new SocketAddress({ address: text, family: 'ipv6' });
   // A connection to ::ffff:a.b.c.d leaves as IPv4, so only an IPv4 rule can match it.
-  return address.replace(/^::ffff:(?=\d+\.)/, '') as Ip;
+  const ip = address.replace(/^::ffff:(?=\d+\.)/, '');
+  if (ip.includes(':') && ip.includes('.')) {
+    throw new InputError(`${quoted(text)} is an obsolete IPv4-compatible address: write it as IPv4`);
+  }
+  return ip as Ip;
 }
 
 /** Splits `HOST:PORT` or `[IPV6]:PORT`. The host is not checked. */
@@ -46,9 +50,18 @@ export function splitHostPort(input: string): { host: string; port: Port } {
   throw new InputError(`${quoted(text)} is not HOST:PORT (such as 10.96.0.1:443)`);
 }
 
+/** An address that TCP can connect to. */
+export function parseDestination(text: string): Ip {
+  const ip = parseIp(text);
+  if (/^(0\.|22[4-9]\.|23\d\.|255\.|::$|ff[\da-f]{2}:)/.test(ip)) {
+    throw new InputError(`${quoted(text)} is not the address of one host (such as 127.0.0.1 or 10.96.0.1)`);
+  }
+  return ip;
+}
+
 export function parseEndpoint(text: string): Endpoint {
   const { host, port } = splitHostPort(text);
-  return { ip: parseIp(host), port };
+  return { ip: parseDestination(host), port };
 }
 
 export function joinHostPort(host: string, port: number | string): string {

@@ -1,0 +1,82 @@
+import {
+  type Endpoint,
+  familyOf,
+  formatEndpoint,
+  isLoopback,
+  sameEndpoint,
+  uniqueEndpoints,
+} from './endpoint.ts';
+import { InputError } from './errors.ts';
+import { type Uid, uniqueUids } from './uid.ts';
+
+export interface Route {
+  readonly apiserver: Endpoint;
+  readonly proxy: Endpoint;
+}
+
+/** What a namespace's rules do: TCP to each apiserver address goes to its proxy, except from these UIDs. */
+export interface Redirect {
+  readonly routes: readonly Route[];
+  readonly excludedUids: readonly Uid[];
+}
+
+export const MAX_APISERVERS = 128;
+export const MAX_EXCLUDED_UIDS = 64;
+
+/** A connection to `from` arrives at `to` only while the rules are live. No packet leaves the pod. */
+export const PROBE = { from: '127.68.84.1', to: '127.68.84.2' } as const;
+
+/** Istio ambient's ztunnel has no UID of its own in the pod; it marks its sockets instead. */
+export const AMBIENT_MARK = { value: 0x539, mask: 0xfff } as const;
+
+export interface Routing {
+  readonly redirect: Redirect;
+  /** Apiserver addresses with no proxy address in their family. The caller must report them. */
+  readonly uncovered: readonly Endpoint[];
+}
+
+/** Pairs each apiserver address with the proxy address of its family. */
+export function makeRedirect(
+  apiservers: readonly Endpoint[],
+  proxies: readonly Endpoint[],
+  uids: readonly Uid[],
+): Routing {
+  // yurthub puts its own address in KUBERNETES_SERVICE_HOST.
+  const targets = uniqueEndpoints(apiservers).filter(
+    (it) => !proxies.some((proxy) => sameEndpoint(it, proxy)),
+  );
+  const excludedUids = uniqueUids(uids);
+  if (targets.length === 0)
+    throw new InputError("no apiserver address is left besides the proxy's own: name the VIP");
+  if (targets.length > MAX_APISERVERS) {
+    throw new InputError(`${targets.length} apiserver addresses are too many (at most ${MAX_APISERVERS})`);
+  }
+  if (excludedUids.length > MAX_EXCLUDED_UIDS) {
+    throw new InputError(`${excludedUids.length} excluded UIDs are too many (at most ${MAX_EXCLUDED_UIDS})`);
+  }
+  if (excludedUids.length === 0 && proxies.some(({ ip }) => isLoopback(ip))) {
+    throw new InputError("a proxy on loopback would be sent its own connections: exclude the proxy's UID");
+  }
+  const routes: Route[] = [];
+  const uncovered: Endpoint[] = [];
+  for (const apiserver of targets) {
+    const proxy = proxies.find(({ ip }) => familyOf(ip) === familyOf(apiserver.ip));
+    if (proxy) routes.push({ apiserver, proxy });
+    else uncovered.push(apiserver);
+  }
+  return { redirect: { routes, excludedUids }, uncovered };
+}
+
+export function describeRoute({ apiserver, proxy }: Route): string {
+  return `${formatEndpoint(apiserver)} -> ${formatEndpoint(proxy)}`;
+}
+
+/** One line that differs for any two different Redirects. */
+export function describeRedirect({ routes, excludedUids }: Redirect): string {
+  const except = excludedUids.length > 0 ? `, except from UID ${excludedUids.join(', ')}` : '';
+  return `${routes.map(describeRoute).join(', ')}${except}`;
+}
+
+export function describeUncovered(uncovered: readonly Endpoint[]): string {
+  return `the proxy has no address in the family of ${uncovered.map(formatEndpoint).join(', ')}`;
+}
