@@ -56,7 +56,7 @@ function hooked(family: Family, table: Table, rules: readonly string[]): Chain[]
 
 /** Our own chains, and of each other chain its jumps to ours with their positions. */
 export function ourIptablesChains(all: readonly Chain[]): Chain[] {
-  return all.flatMap(({ table, name, rules }) => {
+  return all.flatMap(({ table, name, rules }): Chain[] => {
     const own = Object.entries(IPTABLES_CHAINS).find(([key]) => table.endsWith(` ${key}`))?.[1];
     if (own === undefined) return [];
     if (name === own) return [{ table, name, rules }];

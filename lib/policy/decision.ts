@@ -1,0 +1,140 @@
+import { type Endpoint, sameEndpoint } from '../rules/endpoint.ts';
+import { InputError } from '../rules/errors.ts';
+import { proxyEndpoints } from '../rules/proxy-address.ts';
+import { describeRedirect, describeUncovered, makeRedirect, type Redirect } from '../rules/redirect.ts';
+import type { Uid } from '../rules/uid.ts';
+import { type Exclusions, findBypass, findExclusions, findLoop, type RunningUids } from './identity.ts';
+import { type Intent, intentOf } from './intent.ts';
+import { directInitContainers } from './order.ts';
+import { containersOf, type Pod, statusesOf, validIps } from './pod.ts';
+import { isVerdict, type Verdict } from './reasons.ts';
+import type { Settings } from './settings.ts';
+import { findUnsupported } from './support.ts';
+
+export interface ClusterFacts {
+  /** The `default/kubernetes` Service's VIPs and endpoints. */
+  readonly apiservers: readonly Endpoint[];
+  /** The handler of each RuntimeClass. */
+  readonly runtimeHandlers: Readonly<Record<string, string>>;
+}
+
+/** What only the node can see. After a reboot a Pod's status still describes the old sandbox; this does not. */
+export interface Observation {
+  readonly containers: RunningUids;
+  /** Of all the pod's processes, including those of containers that its status does not list yet. */
+  readonly uids: readonly Uid[];
+  /** Whether this sandbox has had its rules already. */
+  readonly wasRedirected: boolean;
+  /** The apiserver addresses in the rules that init wrote. */
+  readonly initApiservers: readonly Endpoint[];
+}
+
+export type Decision =
+  | { readonly kind: 'ignore' }
+  /** No rules can be written now. Any that exist stay. */
+  | { readonly kind: 'hold'; readonly verdict: Verdict }
+  /** `verdict` is what to report once the rules are right. */
+  | {
+      readonly kind: 'redirect';
+      readonly redirect: Redirect;
+      readonly intent: Intent;
+      readonly verdict: Verdict;
+    };
+
+const hold = (verdict: Verdict): Decision => ({ kind: 'hold', verdict });
+
+/** What an existing Pod's namespace should hold, or why it should not. */
+export function decide(pod: Pod, settings: Settings, facts: ClusterFacts, seen?: Observation): Decision {
+  const intent = intentOf(pod, settings);
+  if (!intent) return { kind: 'ignore' };
+  if (isVerdict(intent)) return hold(intent);
+  const { options, writer } = intent;
+  const unsupported = findUnsupported(pod, options, settings, facts.runtimeHandlers);
+  if (unsupported) return hold(unsupported);
+  if (options.mode === 'kubeconfig') {
+    return hold({
+      reason: 'KubeconfigMode',
+      message: 'there are no rules: only clients that honour KUBECONFIG use the proxy',
+    });
+  }
+
+  const running = seen?.containers ?? new Map<string, Uid>();
+  const found = findExclusions(pod, options, running);
+  if (isVerdict(found)) return hold(found);
+  const exclusions = writer ? { ...found, excludedUids: writer.excludedUids } : found;
+  const bypass = findBypass(pod, options, exclusions, running) ?? findLoop(options, exclusions);
+  // Init has written its rules whatever we think of them, and they are better kept than lost.
+  if (bypass && !writer) return hold(bypass);
+  const waiting = findWait(pod, intent, exclusions, seen);
+  if (waiting) return hold(waiting);
+
+  const apiservers = [...facts.apiservers, ...settings.extraApiservers, ...addressesOfInit(intent, seen)];
+  const proxies = proxyEndpoints(options.proxyAddress, validIps(pod.status.hostIPs));
+  if (proxies.length === 0)
+    return hold({ reason: 'WaitingForSandbox', message: "the Pod's status has no host IP yet" });
+  try {
+    const { redirect, uncovered } = makeRedirect(apiservers, proxies, exclusions.excludedUids);
+    const gap = uncovered.length > 0 ? uncoveredVerdict(describeUncovered(uncovered)) : undefined;
+    if (gap && redirect.routes.length === 0) return hold(gap);
+    return { kind: 'redirect', redirect, intent, verdict: bypass ?? gap ?? success(redirect, intent) };
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    return hold(uncoveredVerdict(error.message));
+  }
+}
+
+function uncoveredVerdict(cause: string): Verdict {
+  return { reason: 'AddressUncovered', message: `some API traffic can go direct, as ${cause}` };
+}
+
+function success(redirect: Redirect, { restartRequired }: Intent): Verdict {
+  const message = describeRedirect(redirect);
+  return restartRequired
+    ? {
+        reason: 'RestartRequired',
+        message: `the annotations take effect only in a new pod; this one keeps ${message}`,
+      }
+    : { reason: 'Redirected', message };
+}
+
+/** Init may know addresses that the cluster does not, such as those of a name in KUBERNETES_SERVICE_HOST. */
+function addressesOfInit({ writer }: Intent, seen: Observation | undefined): Endpoint[] {
+  if (!writer) return [];
+  const resolved = (seen?.initApiservers ?? []).filter(
+    (it) => !writer.injectedApiservers.some((old) => sameEndpoint(it, old)),
+  );
+  return [...writer.ownApiservers, ...resolved];
+}
+
+function findWait(
+  pod: Pod,
+  { options, writer }: Intent,
+  { proxyUid }: Exclusions,
+  seen?: Observation,
+): Verdict | undefined {
+  if (seen?.wasRedirected) return undefined;
+  const statuses = statusesOf(pod);
+  if (writer && statuses.find(({ name }) => name === writer.container)?.state?.terminated?.exitCode !== 0) {
+    return {
+      reason: 'WaitingForInit',
+      message: `init container ${writer.container} has not written the rules yet`,
+    };
+  }
+  const last = directInitContainers(pod, options).at(-1);
+  if (!last) return undefined;
+  const containers = containersOf(pod);
+  const hasStarted = (name: string): boolean =>
+    seen
+      ? seen.containers.has(name)
+      : statuses.some(
+          (status) => status.name === name && (status.state?.running ?? status.state?.terminated),
+        );
+  const isPast = containers.slice(containers.indexOf(last) + 1).some(({ name }) => hasStarted(name));
+  // With the apiserver away the status is stale, and a process with the proxy's UID is the only sign.
+  const proxyUids = proxyUid === undefined ? options.excludeUids : [proxyUid];
+  if (isPast || seen?.uids.some((uid) => proxyUids.includes(uid))) return undefined;
+  return {
+    reason: 'WaitingForInit',
+    message: `init container ${last.name} runs before the proxy, so it goes direct`,
+  };
+}

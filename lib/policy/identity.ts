@@ -1,0 +1,135 @@
+import { isInPod } from '../rules/proxy-address.ts';
+import { MAX_EXCLUDED_UIDS } from '../rules/redirect.ts';
+import { type Uid, uniqueUids } from '../rules/uid.ts';
+import { BUILTIN_CONTAINER, type Options } from './options.ts';
+import { type Container, containersOf, type Pod, statusesOf } from './pod.ts';
+import { PREFIX, type Verdict } from './reasons.ts';
+
+// Who is who in a pod, and whose traffic goes direct.
+
+/** A mesh's sidecar dials on for our proxy, so its connections must not come back. The value is its usual UID. */
+const MESH_SIDECARS = new Map([
+  ['istio-proxy', 1337],
+  ['linkerd-proxy', 2102],
+  ['kuma-sidecar', 5678],
+]);
+const MESH_HELPER = /^(istio-(init|validation)|linkerd-(init|network-validator)|kuma-(init|validation))$/;
+
+/** The UIDs of running containers' first processes, by container name. */
+export type RunningUids = ReadonlyMap<string, Uid>;
+
+export interface Exclusions {
+  /** Known where the proxy's container is. */
+  readonly proxyUid: Uid | undefined;
+  readonly excludedUids: readonly Uid[];
+}
+
+/** Neither ours nor a mesh's. The user's own proxy is among these. */
+export function isUserContainer({ name, command }: Container): boolean {
+  return (
+    command.length === 0 && name !== BUILTIN_CONTAINER && !MESH_SIDECARS.has(name) && !MESH_HELPER.test(name)
+  );
+}
+
+export function uidOf(pod: Pod, container: Container, running: RunningUids): Uid | undefined {
+  const declared = container.securityContext?.runAsUser ?? pod.spec.securityContext?.runAsUser;
+  const reported = statusesOf(pod).find(({ name }) => name === container.name)?.user?.linux?.uid;
+  const uid = declared ?? running.get(container.name) ?? reported;
+  return uid !== undefined && Number.isInteger(uid) && uid >= 0 && uid < 2 ** 32 - 1
+    ? (uid as Uid)
+    : undefined;
+}
+
+/** The UIDs that go direct, or why they cannot be told. */
+export function findExclusions(pod: Pod, options: Options, running: RunningUids): Exclusions | Verdict {
+  const { proxyContainer: name, proxyAddress, excludeUids } = options;
+  const proxy = containersOf(pod).find((container) => container.name === name);
+  if (name !== undefined && !proxy) return proxyMissing(pod, name);
+  const proxyUid = proxy && uidOf(pod, proxy, running);
+  if (proxy && proxyUid === undefined && (options.mode === 'agent' || excludeUids.length === 0)) {
+    return options.mode === 'agent'
+      ? { reason: 'WaitingForProxy', message: `the UID of container ${name} is not known until it runs` }
+      : uidUnknown(
+          `set securityContext.runAsUser on container ${name}, or give its UID in ${PREFIX}exclude-uids`,
+        );
+  }
+  if (!proxy && excludeUids.length === 0 && isInPod(proxyAddress)) {
+    return uidUnknown(
+      `name its container in ${PREFIX}proxy-container, or give its UID in ${PREFIX}exclude-uids`,
+    );
+  }
+  const meshUids = containersOf(pod).flatMap((container) => {
+    const usual = MESH_SIDECARS.get(container.name);
+    return usual === undefined ? [] : [uidOf(pod, container, running) ?? (usual as Uid)];
+  });
+  const excludedUids = uniqueUids([
+    ...(proxyUid === undefined ? [] : [proxyUid]),
+    ...excludeUids,
+    ...meshUids,
+  ]);
+  if (excludedUids.length > MAX_EXCLUDED_UIDS) {
+    return {
+      reason: 'InvalidAnnotation',
+      message: `${PREFIX}exclude-uids: at most ${MAX_EXCLUDED_UIDS} UIDs can be excluded`,
+    };
+  }
+  return { proxyUid, excludedUids };
+}
+
+function proxyMissing(pod: Pod, name: string): Verdict {
+  const names = containersOf(pod).map((container) => container.name);
+  const message =
+    name === BUILTIN_CONTAINER
+      ? `the built-in proxy is injected only when a pod is created: recreate the pod, or name a proxy that exists in ${PREFIX}proxy-address`
+      : `${PREFIX}proxy-container: the pod has no container ${name} (it has ${names.slice(0, 10).join(', ')})`;
+  return { reason: 'ProxyMissing', message };
+}
+
+function uidUnknown(cure: string): Verdict {
+  return {
+    reason: 'ProxyUidUnknown',
+    message: `the proxy's UID is not known, so it would be sent its own connections: ${cure}`,
+  };
+}
+
+/** An exclusion that would let an app go direct without anybody having asked for that. */
+export function findBypass(
+  pod: Pod,
+  options: Options,
+  exclusions: Exclusions,
+  running: RunningUids,
+): Verdict | undefined {
+  const { proxyUid, excludedUids } = exclusions;
+  if (excludedUids.some((uid) => uid === 0)) {
+    const who = proxyUid === 0 ? `container ${options.proxyContainer} runs as root` : 'UID 0 is excluded';
+    return {
+      reason: 'ProxyIsRoot',
+      message: `${who}, so every root process would go direct: give the proxy a runAsUser of its own`,
+    };
+  }
+  const apps = containersOf(pod).filter((it) => isUserContainer(it) && it.name !== options.proxyContainer);
+  const direct = apps.filter((app) => excludedUids.some((uid) => uid === uidOf(pod, app, running)));
+  // A UID in exclude-uids is meant to go direct, unless it is the proxy's or leaves nothing to redirect.
+  const isMeant = (uid: Uid | undefined): boolean =>
+    uid !== proxyUid && options.excludeUids.some((it) => it === uid);
+  const ordinary = pod.spec.containers.filter((container) => apps.includes(container));
+  const culprit =
+    direct.find((app) => !isMeant(uidOf(pod, app, running))) ??
+    (ordinary.every((app) => direct.includes(app)) ? ordinary[0] : undefined);
+  return (
+    culprit && {
+      reason: 'UidConflict',
+      message: `container ${culprit.name} runs as the excluded UID ${uidOf(pod, culprit, running)}, so it would go direct: give the proxy a runAsUser of its own`,
+    }
+  );
+}
+
+/** Init's arguments are fixed before the proxy runs, and may name another UID than it turns out to have. */
+export function findLoop(
+  { proxyContainer }: Options,
+  { proxyUid, excludedUids }: Exclusions,
+): Verdict | undefined {
+  if (proxyUid === undefined || excludedUids.includes(proxyUid)) return undefined;
+  const message = `container ${proxyContainer} runs as UID ${proxyUid}, which init did not exclude: set its runAsUser and recreate the pod`;
+  return { reason: 'ProxyUidUnknown', message };
+}

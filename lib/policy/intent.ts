@@ -1,0 +1,52 @@
+import { allPodsOptions, readAnnotations } from './annotations.ts';
+import { findInitWriter, type InitWriter, injectedOptions, injectedValue } from './injection.ts';
+import type { Options } from './options.ts';
+import type { Pod } from './pod.ts';
+import { isVerdict, type Verdict } from './reasons.ts';
+import type { Settings } from './settings.ts';
+
+/** The options in force for an existing Pod, which are not always those in its annotations. */
+export interface Intent {
+  readonly options: Options;
+  readonly source: 'injected' | 'init-container' | 'annotations' | 'all-pods';
+  /** Set where an init container writes the rules, and so owns them. */
+  readonly writer: InitWriter | undefined;
+  /** Whether the annotations ask for something that only a new pod can have. */
+  readonly restartRequired: boolean;
+}
+
+/** Undefined for a pod that kube-detour leaves alone. */
+export function intentOf(pod: Pod, settings: Settings): Intent | Verdict | undefined {
+  const wish = readAnnotations(pod.metadata.annotations, settings);
+  const injected = injectedOptions(pod);
+  const writer = findInitWriter(pod);
+  if (injected && isVerdict(injected)) return injected;
+  if (writer && isVerdict(writer)) return writer;
+
+  if (injected) {
+    const restartRequired = wish.kind !== 'on' || injectedValue(wish.options) !== injectedValue(injected);
+    return { options: withWriter(injected, writer), source: 'injected', writer, restartRequired };
+  }
+  if (writer) {
+    const { proxyAddress, excludedUids: excludeUids } = writer;
+    const options: Options = {
+      mode: 'init',
+      proxyAddress,
+      excludeUids,
+      proxyContainer: undefined,
+      tls: 'passthrough',
+    };
+    return { options, source: 'init-container', writer, restartRequired: wish.kind === 'off' };
+  }
+  if (wish.kind === 'invalid') return wish;
+  if (wish.kind === 'on') {
+    const restartRequired = wish.options.mode === 'kubeconfig';
+    return { options: { ...wish.options, mode: 'agent' }, source: 'annotations', writer, restartRequired };
+  }
+  const options = wish.kind === 'unset' ? allPodsOptions(pod, settings) : undefined;
+  return options && { options, source: 'all-pods', writer, restartRequired: false };
+}
+
+function withWriter(options: Options, writer: InitWriter | undefined): Options {
+  return writer ? { ...options, mode: 'init', proxyAddress: writer.proxyAddress } : options;
+}

@@ -1,0 +1,64 @@
+import { InputError, naming, quoted } from '../rules/errors.ts';
+import { parseChoice } from '../rules/flags.ts';
+import { formatProxyAddress, type ProxyAddress, parseProxyAddress } from '../rules/proxy-address.ts';
+import { parseUids, type Uid } from '../rules/uid.ts';
+
+export const MODES = ['init', 'gate', 'agent', 'kubeconfig'] as const;
+export type Mode = (typeof MODES)[number];
+
+/** The keys that annotations and profiles share. */
+export const OPTION_KEYS = ['mode', 'proxy-address', 'proxy-container', 'exclude-uids', 'tls'] as const;
+export type OptionValues = Partial<Record<(typeof OPTION_KEYS)[number], string>>;
+
+export const BUILTIN_CONTAINER = 'kube-detour-proxy';
+export const BUILTIN_PORT = 5443;
+
+/** What a pod asks for, with its profile and the defaults filled in. */
+export interface Options {
+  readonly mode: Mode;
+  readonly proxyAddress: ProxyAddress;
+  /** BUILTIN_CONTAINER for the built-in proxy. */
+  readonly proxyContainer: string | undefined;
+  readonly excludeUids: readonly Uid[];
+  readonly tls: 'passthrough' | 'terminate';
+}
+
+/** `prefix` goes before a key in complaints. */
+export function parseOptions(values: OptionValues, prefix: string): Options {
+  const read = <T>(key: keyof OptionValues, parse: (text: string) => T): T | undefined => {
+    const text = values[key];
+    return text === undefined ? undefined : naming(`${prefix}${key}`, () => parse(text));
+  };
+  const address = read('proxy-address', parseProxyAddress);
+  const container = read('proxy-container', parseContainerName);
+  if (address === undefined && container !== undefined && container !== BUILTIN_CONTAINER) {
+    throw new InputError(
+      `${prefix}proxy-container needs ${prefix}proxy-address: give the port that ${container} listens on`,
+    );
+  }
+  return {
+    mode: read('mode', (text) => parseChoice(text, MODES)) ?? 'init',
+    proxyAddress: address ?? parseProxyAddress(String(BUILTIN_PORT)),
+    proxyContainer: address === undefined ? BUILTIN_CONTAINER : container,
+    excludeUids: read('exclude-uids', parseUids) ?? [],
+    tls: read('tls', (text) => parseChoice(text, ['passthrough', 'terminate'] as const)) ?? 'passthrough',
+  };
+}
+
+/** The inverse of `parseOptions`. Equal options give equal values. */
+export function formatOptions(options: Options): OptionValues {
+  return {
+    mode: options.mode,
+    'proxy-address': formatProxyAddress(options.proxyAddress),
+    'proxy-container': options.proxyContainer,
+    'exclude-uids': options.excludeUids.join(','),
+    tls: options.tls,
+  };
+}
+
+function parseContainerName(input: string): string {
+  const name = input.trim().replace(/,$/, '').toLowerCase();
+  if (!/^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(name))
+    throw new InputError(`${quoted(input)} is not a container's name`);
+  return name;
+}

@@ -1,0 +1,21 @@
+import { isInPod } from '../rules/proxy-address.ts';
+import { isUserContainer, uidOf } from './identity.ts';
+import type { Options } from './options.ts';
+import type { Container, Pod } from './pod.ts';
+
+/**
+ * The app's init containers that start before the proxy can. They must go direct: redirected, they would
+ * wait for a proxy that waits for them. So the rules are written after the last of these.
+ */
+export function directInitContainers(pod: Pod, options: Options): Container[] {
+  if (!isInPod(options.proxyAddress)) return [];
+  const { initContainers } = pod.spec;
+  const isProxy = (container: Container): boolean =>
+    options.proxyContainer === undefined
+      ? options.excludeUids.some((uid) => uid === uidOf(pod, container, new Map()))
+      : container.name === options.proxyContainer;
+  const sidecar = initContainers.findIndex(
+    (container) => container.restartPolicy === 'Always' && isProxy(container),
+  );
+  return initContainers.slice(0, sidecar === -1 ? undefined : sidecar).filter(isUserContainer);
+}

@@ -1,0 +1,151 @@
+import * as v from 'valibot';
+import { type Ip, parseIp } from '../rules/endpoint.ts';
+import { InputError } from '../rules/errors.ts';
+import { CONDITION, PREFIX } from './reasons.ts';
+
+// The part of a Pod that decisions need. The agent keeps it in memory and in its checkpoint, so whatever
+// could hold a secret is dropped: other annotations, other variables, and other programs' arguments.
+
+export const INIT_PROGRAM = 'kube-detour-init';
+
+/** Set by the kubelet on a mirror pod: the UID under which the static pod really runs. */
+const MIRROR_ANNOTATION = 'kubernetes.io/config.mirror';
+
+type Field<T> = v.OptionalSchema<v.GenericSchema<unknown, T>, null>;
+
+/** A field that may be absent or null. */
+const field = <In, Out>(schema: v.GenericSchema<unknown, In>, read: (value: In | null) => Out): Field<Out> =>
+  v.optional(v.pipe(v.nullable(schema), v.transform(read)), null);
+const maybe = <T>(schema: v.GenericSchema<unknown, T>): Field<T | undefined> =>
+  field(schema, (value) => value ?? undefined);
+const list = <T>(schema: v.GenericSchema<unknown, T>): Field<T[]> =>
+  field(v.array(schema), (items) => items ?? []);
+const text = maybe(v.string());
+const kept = (keep: (key: string) => boolean): Field<Record<string, string>> =>
+  field(v.record(v.string(), v.unknown()), (all) =>
+    Object.fromEntries(
+      Object.entries(all ?? {})
+        .filter(([key]) => keep(key))
+        // Unquoted YAML gives booleans and numbers.
+        .map(([key, value]) => [key, typeof value === 'string' ? value : JSON.stringify(value)]),
+    ),
+  );
+
+const ContainerSchema = v.pipe(
+  v.object({
+    name: v.string(),
+    restartPolicy: text,
+    command: list(v.unknown()),
+    args: list(v.unknown()),
+    env: list(v.object({ name: v.string(), value: v.optional(v.unknown()) })),
+    securityContext: maybe(
+      v.object({
+        runAsUser: maybe(v.number()),
+        privileged: maybe(v.boolean()),
+        capabilities: maybe(v.object({ add: list(v.string()) })),
+      }),
+    ),
+  }),
+  v.transform(({ command, args, env, ...rest }) => {
+    const words = [...command, ...args].map(String);
+    return {
+      ...rest,
+      command: words[0]?.split('/').at(-1) === INIT_PROGRAM ? words : [],
+      env: env
+        .filter(({ name }) => name.startsWith('KUBE_DETOUR_'))
+        .map(({ name, value }) => ({
+          name,
+          value: typeof value === 'number' || typeof value === 'string' ? String(value) : undefined,
+        })),
+    };
+  }),
+);
+
+const StatusSchema = v.object({
+  name: v.string(),
+  containerID: text,
+  state: maybe(
+    v.object({ running: maybe(v.object({})), terminated: maybe(v.object({ exitCode: v.number() })) }),
+  ),
+  user: maybe(v.object({ linux: maybe(v.object({ uid: v.number() })) })),
+});
+
+const PodSchema = v.object({
+  metadata: v.nullish(
+    v.object({
+      uid: v.nullish(v.string(), ''),
+      name: v.nullish(v.string(), ''),
+      namespace: v.nullish(v.string(), ''),
+      deletionTimestamp: text,
+      annotations: kept((key) => key.toLowerCase().startsWith(PREFIX) || key === MIRROR_ANNOTATION),
+      labels: kept((key) => key === 'pod-template-hash'),
+      ownerReferences: list(v.object({ kind: v.string(), name: v.string(), uid: text })),
+    }),
+    () => ({}),
+  ),
+  spec: v.object({
+    nodeName: text,
+    hostNetwork: maybe(v.boolean()),
+    runtimeClassName: text,
+    os: maybe(v.object({ name: v.string() })),
+    securityContext: maybe(v.object({ runAsUser: maybe(v.number()) })),
+    initContainers: list(ContainerSchema),
+    containers: list(ContainerSchema),
+  }),
+  status: v.nullish(
+    v.object({
+      phase: text,
+      hostIPs: list(v.object({ ip: v.string() })),
+      podIPs: list(v.object({ ip: v.string() })),
+      conditions: field(
+        v.array(
+          v.object({ type: v.string(), status: text, reason: text, message: text, lastTransitionTime: text }),
+        ),
+        (all) => (all ?? []).filter(({ type }) => type === CONDITION),
+      ),
+      initContainerStatuses: list(StatusSchema),
+      containerStatuses: list(StatusSchema),
+    }),
+    () => ({}),
+  ),
+});
+
+export type Pod = v.InferOutput<typeof PodSchema>;
+export type Container = Pod['spec']['containers'][number];
+export type ContainerStatus = Pod['status']['containerStatuses'][number];
+
+/** Takes a Pod, a pod template, or its own output. Throws if that is none of them. */
+export function parsePod(raw: unknown): Pod {
+  const result = v.safeParse(PodSchema, raw, { abortEarly: true });
+  if (result.success) return result.output;
+  const [issue] = result.issues;
+  throw new InputError(`${v.getDotPath(issue) ?? 'the Pod'}: expected ${issue.expected}`);
+}
+
+export function containersOf({ spec }: Pod): Container[] {
+  return [...spec.initContainers, ...spec.containers];
+}
+
+export function statusesOf({ status }: Pod): ContainerStatus[] {
+  return [...status.initContainerStatuses, ...status.containerStatuses];
+}
+
+export function hasFinished({ status }: Pod): boolean {
+  return status.phase === 'Succeeded' || status.phase === 'Failed';
+}
+
+/** The UID that names the pod's cgroup and its sandbox. */
+export function runtimeUid({ metadata }: Pod): string {
+  const isMirror = metadata.ownerReferences.some(({ kind }) => kind === 'Node');
+  return (isMirror && metadata.annotations[MIRROR_ANNOTATION]) || metadata.uid;
+}
+
+export function validIps(entries: readonly { ip: string }[]): Ip[] {
+  return entries.flatMap(({ ip }) => {
+    try {
+      return [parseIp(ip)];
+    } catch {
+      return [];
+    }
+  });
+}

@@ -1,0 +1,154 @@
+import * as v from 'valibot';
+import { BACKEND_CHOICES, type BackendChoice } from '../rules/backend.ts';
+import { type Endpoint, parseEndpoint } from '../rules/endpoint.ts';
+import { InputError, messageOf, naming, quoted } from '../rules/errors.ts';
+import { isInPod, type ProxyAddress, parseProxyAddress } from '../rules/proxy-address.ts';
+import { MAX_APISERVERS } from '../rules/redirect.ts';
+import { parseUid, type Uid } from '../rules/uid.ts';
+import { type Options, parseOptions } from './options.ts';
+import { BUILTIN_PROFILES, type Profile } from './profiles.ts';
+
+/** The chart passes the settings as JSON in this variable, so that a restart needs no apiserver. */
+export const SETTINGS_VARIABLE = 'KUBE_DETOUR_SETTINGS';
+
+const strings = v.optional(v.array(v.string()), () => []);
+const scalar = v.pipe(
+  v.union([v.string(), v.number(), v.array(v.union([v.string(), v.number()]))]),
+  v.transform(String),
+);
+
+const OwnerSchema = v.union(
+  [
+    v.strictObject({ uid: v.string() }),
+    v.strictObject({ kind: v.string(), name: v.string(), namespace: v.optional(v.string()) }),
+  ],
+  'give uid, or kind and name',
+);
+
+const SettingsSchema = v.strictObject({
+  namespace: v.optional(v.string(), 'kube-detour'),
+  backend: v.optional(v.picklist(BACKEND_CHOICES), 'auto'),
+  extraApiservers: strings,
+  allowedProxyAddresses: strings,
+  unsupportedRuntimeClasses: strings,
+  proxyUid: v.optional(scalar, 15443),
+  profiles: v.optional(
+    v.record(
+      v.string(),
+      v.strictObject({
+        mode: v.optional(scalar),
+        'proxy-address': v.optional(scalar),
+        'proxy-container': v.optional(scalar),
+        'exclude-uids': v.optional(scalar),
+        tls: v.optional(scalar),
+        'certificate-path': v.optional(v.pipe(v.string(), v.startsWith('/', 'give an absolute path'))),
+        labels: v.optional(v.record(v.string(), v.string())),
+      }),
+    ),
+    () => ({}),
+  ),
+  allPods: v.optional(
+    v.strictObject({
+      profile: v.optional(v.string(), ''),
+      excludeNamespaces: v.optional(v.array(v.string()), () => ['kube-system']),
+      excludeOwners: v.optional(v.array(OwnerSchema), () => []),
+    }),
+    () => ({}),
+  ),
+});
+
+export type Owner = v.InferOutput<typeof OwnerSchema>;
+
+/** The administrator's choices. Each has the name of its chart value. */
+export interface Settings {
+  /** Where kube-detour itself runs. */
+  readonly namespace: string;
+  readonly backend: BackendChoice;
+  readonly extraApiservers: readonly Endpoint[];
+  /** Those listed, and those of every profile. */
+  readonly allowedProxyAddresses: readonly ProxyAddress[];
+  readonly unsupportedRuntimeClasses: readonly string[];
+  /** The built-in proxy's. */
+  readonly proxyUid: Uid;
+  readonly profiles: ReadonlyMap<string, Profile>;
+  readonly allPods:
+    | {
+        readonly options: Options;
+        readonly excludeNamespaces: readonly string[];
+        readonly excludeOwners: readonly Owner[];
+      }
+    | undefined;
+}
+
+export function settingsFromEnvironment(env: Readonly<Record<string, string | undefined>>): Settings {
+  return naming(SETTINGS_VARIABLE, () => parseSettings(parseJson(env[SETTINGS_VARIABLE]?.trim() || '{}')));
+}
+
+export function parseSettings(raw: unknown): Settings {
+  const result = v.safeParse(SettingsSchema, raw, { abortEarly: true });
+  if (!result.success) {
+    const [issue] = result.issues;
+    throw new InputError(
+      `${v.getDotPath(issue) ?? 'the settings'}: ${issue.expected === 'never' ? 'there is no such setting' : issue.message}`,
+    );
+  }
+  const values = result.output;
+  const profiles = new Map<string, Profile>(Object.entries({ ...BUILTIN_PROFILES, ...values.profiles }));
+  const profileOptions = new Map(
+    [...profiles].map(([name, profile]) => [name, parseOptions(profile, `profiles.${name}.`)]),
+  );
+  return {
+    namespace: values.namespace,
+    backend: values.backend,
+    extraApiservers: naming('extraApiservers', () => parseExtras(values.extraApiservers)),
+    allowedProxyAddresses: [
+      ...naming('allowedProxyAddresses', () => values.allowedProxyAddresses.map(parseProxyAddress)),
+      ...[...profileOptions.values()].map(({ proxyAddress }) => proxyAddress),
+    ],
+    unsupportedRuntimeClasses: values.unsupportedRuntimeClasses,
+    proxyUid: naming('proxyUid', () => parseProxyUid(values.proxyUid)),
+    profiles,
+    allPods:
+      values.allPods.profile === ''
+        ? undefined
+        : {
+            options: naming('allPods.profile', () =>
+              nodeLocalOptions(values.allPods.profile, profileOptions),
+            ),
+            excludeNamespaces: [values.namespace, ...values.allPods.excludeNamespaces],
+            excludeOwners: values.allPods.excludeOwners,
+          },
+  };
+}
+
+function parseJson(text: string): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new InputError(`it is not JSON (${messageOf(error)})`);
+  }
+}
+
+/** Half of the limit is left for the Service's own addresses. */
+function parseExtras(texts: readonly string[]): Endpoint[] {
+  if (texts.length > MAX_APISERVERS / 2)
+    throw new InputError(`${texts.length} are too many (at most ${MAX_APISERVERS / 2})`);
+  return texts.map(parseEndpoint);
+}
+
+function parseProxyUid(text: string): Uid {
+  const uid = parseUid(text);
+  if (uid === 0) throw new InputError('0 would let every app that runs as root go direct: choose another');
+  return uid;
+}
+
+function nodeLocalOptions(name: string, profiles: ReadonlyMap<string, Options>): Options {
+  const options = profiles.get(name);
+  if (!options) throw new InputError(`${quoted(name)} is not one of ${[...profiles.keys()].join(', ')}`);
+  if (isInPod(options.proxyAddress)) {
+    throw new InputError(
+      `${quoted(name)} has its proxy in the pod: choose a profile with a node-local proxy-address`,
+    );
+  }
+  return { ...options, mode: 'agent' };
+}

@@ -1,0 +1,42 @@
+import { formatProxyAddress, isInPod } from '../rules/proxy-address.ts';
+import type { Options } from './options.ts';
+import type { Pod } from './pod.ts';
+import { PREFIX, type Verdict } from './reasons.ts';
+import type { Settings } from './settings.ts';
+
+/** Runtimes whose pods have a network stack of their own, which rules on the node never see. */
+const OWN_KERNEL = /gvisor|runsc|kata|firecracker/i;
+
+const USE_KUBECONFIG = `use ${PREFIX}mode: kubeconfig`;
+
+/** Why these options cannot, or may not, be given to this pod, whatever its containers. */
+export function findUnsupported(
+  { spec }: Pod,
+  { mode, proxyAddress }: Options,
+  settings: Settings,
+  runtimeHandlers: Readonly<Record<string, string>>,
+): Verdict | undefined {
+  if (spec.os?.name === 'windows') {
+    return { reason: 'UnsupportedRuntime', message: `kube-detour needs Linux: remove ${PREFIX}enabled` };
+  }
+  const address = formatProxyAddress(proxyAddress);
+  if (!isInPod(proxyAddress) && !settings.allowedProxyAddresses.map(formatProxyAddress).includes(address)) {
+    const message = `the proxy address ${address} is outside the pod: an administrator must list it in the chart value allowedProxyAddresses`;
+    return { reason: 'ProxyNotAllowed', message };
+  }
+  if (mode === 'kubeconfig') return undefined;
+  if (spec.hostNetwork) {
+    const message = `rules in a hostNetwork pod would redirect the whole node: ${USE_KUBECONFIG} with a ${PREFIX}proxy-address`;
+    return { reason: 'HostNetwork', message };
+  }
+  const runtime = spec.runtimeClassName;
+  if (
+    runtime &&
+    (OWN_KERNEL.test(`${runtime} ${runtimeHandlers[runtime]}`) ||
+      settings.unsupportedRuntimeClasses.includes(runtime))
+  ) {
+    const message = `pods of the runtime class ${runtime} have their own network stack, which the rules cannot reach: ${USE_KUBECONFIG}`;
+    return { reason: 'UnsupportedRuntime', message };
+  }
+  return undefined;
+}
