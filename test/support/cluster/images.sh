@@ -1,0 +1,107 @@
+#!/usr/bin/env bash
+# usage: images.sh product    deploy/Dockerfile → dist/image.tar; on $BASE if set, else on a base made from apt's packages
+#        images.sh fixtures   the busybox, pause and client images; prints the folder of their OCI layout
+# Each step is skipped while its inputs are unchanged.
+set -euo pipefail
+cd "$(dirname "$0")/../../.."
+
+CACHE=$(realpath .cache)
+readonly CACHE IMAGES=$CACHE/images TAG=localhost/kube-detour:dev
+export PATH=$PATH:/usr/sbin:/sbin
+WORK=$(mktemp -d -t kube-detour-image.XXXXXX)
+trap 'rm -rf --one-file-system "$WORK"' EXIT
+mkdir -p "$IMAGES"
+
+say() { echo "image: $*" >&2; }
+digest() { sha256sum | cut -c1-16; }
+identity() { stat -Lc '%s %Y' "$@"; }
+
+# In a mount namespace of its own, so that an interrupted build leaves no mount behind.
+buildah() {
+  TMPDIR=$WORK unshare --mount buildah --root "$IMAGES/storage" --runroot "$IMAGES/run" --storage-driver overlay "$@"
+}
+build() { buildah bud --quiet --isolation chroot --format docker "$@" >/dev/null; }
+
+lock() {
+  exec 9>"$IMAGES/lock"
+  flock --nonblock 9 || { say "waiting for another build" && flock 9; }
+}
+
+NODE=$(node --print process.execPath)
+LOCAL_BASE=localhost/kube-detour-base:$({ identity "$NODE" && cat /etc/os-release; } | digest)
+
+# shellcheck disable=SC1091,SC2016
+ensure_local_base() {
+  local packages=curl,iptables,libatomic1,libstdc++6,nftables suite
+  ! buildah inspect --type image "$LOCAL_BASE" >/dev/null 2>&1 || return 0
+  suite=$(. /etc/os-release && echo "$VERSION_CODENAME")
+  say "building a base from $suite's packages and $NODE (once)"
+  # A distribution's own Node is a stub that needs the rest of its package.
+  [[ $(ldd "$NODE") != *libnode* ]] || packages+=,nodejs
+  mkdir "$WORK/base"
+  TMPDIR=$WORK unshare --mount mmdebstrap --quiet --variant=apt --include="$packages" \
+    --dpkgopt='path-exclude=/usr/share/'{doc,info,locale,man}'/*' \
+    "$suite" "$WORK/base/root" "deb $(test/support/tools.sh mirror) $suite main" >&2
+  install "$NODE" "$WORK/base/root/usr/local/bin/node"
+  printf 'FROM scratch\nCOPY root /\nENV PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin\n' >"$WORK/base/Dockerfile"
+  build --tag "$LOCAL_BASE" "$WORK/base"
+}
+
+product() {
+  local context=$WORK/context stamp
+  # A copy, since a builder follows no link out of its context, and node_modules may be one.
+  mkdir "$context"
+  # shellcheck disable=SC2046 # the patterns are to be expanded
+  cp -RL --parents $(sed -n 's/^!//p' .dockerignore) "$context"
+  chmod -R u=rwX,go=rX "$context"
+  stamp=$({
+    echo "${BASE:-$LOCAL_BASE}"
+    cat deploy/Dockerfile
+    tar -C "$context" --sort=name --mtime=@0 -c .
+  } | digest)
+  [[ ! -e dist/image.tar || $(cat dist/image.stamp 2>/dev/null) != "$stamp" ]] || return 0
+
+  say "building $TAG into dist/image.tar"
+  if [[ -n ${BASE:-} ]] && docker info >/dev/null 2>&1; then
+    docker build --build-arg "BASE=$BASE" --file deploy/Dockerfile --tag $TAG "$context" >&2
+    docker save --output "$WORK/image.tar" $TAG
+  else
+    lock
+    [[ -n ${BASE:-} ]] || ensure_local_base
+    build --layers --build-arg "BASE=${BASE:-$LOCAL_BASE}" --file "$PWD/deploy/Dockerfile" --tag $TAG "$context"
+    buildah push --quiet $TAG "docker-archive:$WORK/image.tar:$TAG"
+  fi
+  mv "$WORK/image.tar" dist/image.tar
+  echo "$stamp" >dist/image.stamp
+}
+
+fixture() { # NAME DOCKERFILE_LINE...
+  printf '%s\n' "${@:2}" >"$WORK/fixtures/Dockerfile"
+  build --pull-never --tag "localhost/$1:test" "$WORK/fixtures"
+  buildah push --quiet --disable-compression "localhost/$1:test" "oci:$WORK/layout:localhost/$1:test"
+}
+
+fixtures() {
+  local layout applet root=$WORK/fixtures/busybox
+  layout=$IMAGES/fixtures-$({ echo "$LOCAL_BASE" && identity "$CACHE"/bin/{busybox,kubectl} && declare -f fixtures; } | digest)
+  echo "$layout"
+  [[ -d $layout ]] || lock
+  [[ ! -d $layout ]] || return 0
+
+  say "building the busybox, pause and client images (once)"
+  ensure_local_base
+  install -D "$CACHE/bin/busybox" "$root/bin/busybox"
+  install -d -m 1777 "$root/tmp"
+  for applet in $("$root/bin/busybox" --list); do [[ -e $root/bin/$applet ]] || ln -s busybox "$root/bin/$applet"; done
+  install "$CACHE/bin/kubectl" "$WORK/fixtures/kubectl"
+  fixture busybox 'FROM scratch' 'COPY busybox /' 'ENV PATH=/bin' 'CMD ["sleep", "infinity"]'
+  fixture pause 'FROM localhost/busybox:test' 'USER 65535:65535'
+  fixture client "FROM $LOCAL_BASE" 'COPY kubectl /usr/local/bin/' 'ENV HOME=/tmp' 'USER 1000:1000' 'CMD ["sleep", "infinity"]'
+  mv "$WORK/layout" "$layout.new"
+  mv "$layout.new" "$layout"
+}
+
+case ${1:-} in
+  product | fixtures) "$1" ;;
+  *) say "usage: $0 product|fixtures" && exit 2 ;;
+esac

@@ -1,0 +1,57 @@
+// `make test`. usage: run-tests.ts [FILE...]
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { existsSync, readdirSync } from 'node:fs';
+import { join, relative } from 'node:path';
+import { createInterface } from 'node:readline';
+import { stripVTControlCharacters } from 'node:util';
+import { tally } from './tally.ts';
+import { repository, tool } from './tools.ts';
+
+const only = process.argv.slice(2).map((file) => relative(repository, file));
+process.chdir(repository);
+
+function filesIn(suite: string) {
+  const folder = join('test', suite);
+  return (existsSync(folder) ? readdirSync(folder, { recursive: true, encoding: 'utf8' }) : [])
+    .filter((name) => name.endsWith('.test.ts'))
+    .map((name) => join(folder, name))
+    .sort();
+}
+
+async function ava(title: string, node: string, files: string[]) {
+  console.log(`\n=== ${title}`);
+  const started = performance.now();
+  const match = process.env.MATCH ? ['--match', process.env.MATCH] : [];
+  const child = spawn(node, ['node_modules/.bin/ava', ...match, ...files], {
+    stdio: ['ignore', 'pipe', 'inherit'],
+    env: { ...process.env, PATH: `${tool('')}:${process.env.PATH}:/usr/sbin:/sbin` },
+  });
+  const lines: string[] = [];
+  createInterface(child.stdout).on('line', (line) => {
+    console.log(line);
+    lines.push(stripVTControlCharacters(line));
+  });
+  const [code] = await once(child, 'close');
+  console.log(`=== ${title}: ${Math.round((performance.now() - started) / 1000)} s`);
+  return tally(lines, code === 0, Boolean(process.env.CI));
+}
+
+const files = only.length > 0 ? only : ['unit', 'kernel', 'cluster'].flatMap(filesIn);
+const clusterFiles = files.filter((file) => file.startsWith('test/cluster/'));
+const otherFiles = files.filter((file) => !clusterFiles.includes(file));
+
+const results = [];
+if (otherFiles.length > 0) {
+  results.push(
+    await ava(`unit and kernel tests on Node ${process.versions.node}`, process.execPath, otherFiles),
+  );
+  if (!process.version.startsWith('v24.'))
+    results.push(await ava('unit and kernel tests on Node 24', tool('node24'), otherFiles));
+}
+for (const file of clusterFiles) results.push(await ava(file, process.execPath, [file]));
+
+const passed = results.reduce((sum, result) => sum + result.passed, 0);
+const failed = results.reduce((sum, result) => sum + result.failed, 0);
+console.log(`\n${passed} passed, ${failed} failed`);
+process.exitCode = failed > 0 || passed === 0 ? 1 : 0;

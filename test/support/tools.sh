@@ -1,0 +1,207 @@
+#!/usr/bin/env bash
+# Installs what the tests, the demo and the benchmarks need on Debian or Ubuntu, and says what it installs.
+# usage: tools.sh [npm|packages|daemons|kubernetes|helm|node24|nri]...   (default: all)
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+readonly KUBERNETES_VERSION=1.34.3 HELM_VERSION=3.19.0 NODE_VERSION=24.11.1
+: "${KUBERNETES_RELEASES:=https://dl.k8s.io/release}" "${HELM_RELEASES:=https://get.helm.sh}"
+: "${NODE_RELEASES:=https://nodejs.org/dist}" "${TOOL_CACHE:=.cache}"
+readonly KUBERNETES=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
+readonly PACKAGES=(buildah ca-certificates conntrack curl git iproute2 iptables jq make mmdebstrap nftables openssl procps
+  tinyproxy-bin util-linux)
+# Installing these would start services, or replace Docker's containerd and the initramfs's busybox.
+readonly DAEMONS=(busybox-static containerd containernetworking-plugins etcd-server haproxy runc)
+export DEBIAN_FRONTEND=noninteractive PATH=$PATH:/usr/sbin:/sbin
+
+say() { echo "tools: $*" >&2; }
+die() { say "$@" && exit 1; }
+have() { command -v "$1" >/dev/null; }
+link() { ln -sfr "$1" "$CACHE/bin/${2:-${1##*/}}"; }
+
+apt_get() {
+  ((EUID == 0)) || die "installing packages takes root"
+  if [[ -z ${UPDATED:-} ]]; then
+    apt-get update -qq >&2 || say "some package lists could not be updated; trying with the rest"
+    UPDATED=1
+  fi
+  apt-get -qq -y --no-install-recommends --no-remove -o DPkg::Lock::Timeout=300 -o APT::Sandbox::User=root "$@" >&2
+}
+
+from_conda() { # FOLDER SPEC...
+  say "installing ${*:2} from conda-forge into $1"
+  micromamba create --quiet --yes --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
+download() { # URL CHECKSUM_URL FILE
+  local sum
+  say "downloading $1"
+  curl -fsSL --retry 3 --create-dirs -o "$3" "$1"
+  sum=$(curl -fsSL --retry 3 "$2" | awk -v name="${1##*/}" 'NF == 1 || $2 == name { print $1 }')
+  [[ $(sha256sum <"$3") == "$sum  -" ]] || die "$1 does not match its checksum at $2; try again"
+}
+
+# The lock file is compared by content: a checkout changes its time.
+install_npm() {
+  local stamp=node_modules/.installed-lock.json
+  [[ ! -L node_modules ]] || return 0
+  ! cmp -s package-lock.json "$stamp" || return 0
+  say "running npm ci"
+  npm ci --include=dev --no-audit --no-fund >&2
+  cp package-lock.json "$stamp"
+}
+
+missing_packages() {
+  comm -23 <(printf '%s\n' "${PACKAGES[@]}" | sort) \
+    <(dpkg-query -Wf '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort)
+}
+
+install_packages() {
+  local missing
+  mapfile -t missing < <(missing_packages)
+  ((${#missing[@]})) || return 0
+  say "installing with apt: ${missing[*]}"
+  apt_get install "${missing[@]}"
+}
+
+install_daemons() {
+  local deb libraries
+  say "extracting into $PWD: ${DAEMONS[*]}"
+  apt_get download "${DAEMONS[@]}"
+  for deb in *.deb; do dpkg-deb --extract "$deb" .; done
+  libraries=$(for deb in *.deb; do dpkg-deb --field "$deb" Depends; done | tr , '\n' | sed -n 's/^ *lib/lib/p' | sort -u | paste -sd,)
+  say "installing their libraries with apt, where missing: $libraries"
+  apt_get satisfy "$libraries"
+  rm ./*.deb
+  for program in {.,usr}/{bin,sbin}/{busybox,containerd,containerd-shim-runc-v2,ctr,etcd,haproxy,runc}; do
+    [[ ! -e $program ]] || link "$program"
+  done
+}
+
+# One folder must hold the whole set: a lone kubectl is often another version, or a cloud's dispatcher.
+kubernetes_on_path() {
+  local folder program
+  folder=$(dirname "$(command -v kube-apiserver || echo /nowhere/none)")
+  for program in "${KUBERNETES[@]}"; do [[ -x $folder/$program ]] || return 1; done
+  echo "$folder"
+}
+
+install_kubernetes() {
+  local folder program url
+  if folder=$(kubernetes_on_path); then
+    say "using Kubernetes from $folder"
+  elif folder=$PWD/env/bin && have micromamba; then
+    from_conda "$PWD/env" kubernetes-{server,node,client}=$KUBERNETES_VERSION
+  else
+    for program in "${KUBERNETES[@]}"; do
+      url=$KUBERNETES_RELEASES/v$KUBERNETES_VERSION/bin/linux/$ARCH/$program
+      download "$url" "$url.sha256" "$folder/$program"
+      chmod +x "$folder/$program"
+    done
+  fi
+  for program in "${KUBERNETES[@]}"; do link "$folder/$program"; done
+}
+
+install_helm() {
+  local url=$HELM_RELEASES/helm-v$HELM_VERSION-linux-$ARCH.tar.gz
+  if have helm; then
+    say "using $(command -v helm)"
+    link "$(command -v helm)"
+  elif have micromamba; then
+    from_conda "$PWD/env" kubernetes-helm
+    link env/bin/helm
+  else
+    download "$url" "$url.sha256sum" helm.tar.gz
+    tar -xf helm.tar.gz --strip-components 1
+    rm helm.tar.gz
+    link helm
+  fi
+}
+
+install_node24() {
+  local node release=$NODE_RELEASES/v$NODE_VERSION
+  for node in $(type -ap node node24); do
+    [[ $("$node" --version) == v24.* ]] || continue
+    say "using Node 24 from $node"
+    link "$node" node24
+    return
+  done
+  if have micromamba; then
+    from_conda "$PWD/env" nodejs=24
+  else
+    download "$release/node-v$NODE_VERSION-linux-${ARCH/amd64/x64}.tar.gz" "$release/SHASUMS256.txt" node.tar.gz
+    mkdir env
+    tar -C env -xf node.tar.gz --strip-components 1
+    rm node.tar.gz
+  fi
+  link env/bin/node node24
+}
+
+# NRI came with containerd 1.7. Where the distribution's is older, trixie's comes from the same mirror.
+install_nri() {
+  local options=() version
+  version=$("$CACHE/bin/containerd" --version | awk '{ sub(/^v/, "", $3); print $3 }')
+  if dpkg --compare-versions "$version" ge 1.7~; then
+    ln -s ../daemons/usr usr
+    return
+  fi
+  say "extracting Debian trixie's containerd into $PWD"
+  mkdir -p apt/lists/partial
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $(apt_mirror) trixie main" >apt/sources.list
+  options=(-qq -o "Dir::Etc::SourceList=$PWD/apt/sources.list" -o Dir::Etc::SourceParts=- -o Acquire::Languages=none
+    -o "Dir::State::Lists=$PWD/apt/lists" -o "Dir::Cache=$PWD/apt" -o APT::Sandbox::User=root)
+  apt-get "${options[@]}" update >&2
+  apt-get "${options[@]}" download containerd/trixie >&2
+  dpkg-deb --extract containerd_*.deb .
+  rm -r apt containerd_*.deb
+}
+
+# shellcheck disable=SC1091,SC2016
+apt_mirror() {
+  apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Component: main' \
+    "Release: $(. /etc/os-release && echo "$VERSION_CODENAME")" | sed -n 1p
+}
+
+# Runs install_NAME in an empty folder of the cache, unless it has finished there at this version.
+cached() { # NAME VERSION
+  local folder=$CACHE/tools/$1
+  [[ ! -e $folder/done-$2 ]] || return 0
+  locked cache_once "$@"
+}
+
+cache_once() {
+  local folder=$CACHE/tools/$1
+  [[ ! -e $folder/done-$2 ]] || return 0
+  rm -rf "$folder" && mkdir -p "$folder" "$CACHE/bin"
+  pushd "$folder" >/dev/null
+  "install_$1"
+  touch "done-$2"
+  popd >/dev/null
+}
+
+locked() {
+  {
+    flock --nonblock 9 || { say "waiting for another set-up" && flock 9; }
+    "$@"
+  } 9>"$CACHE/tools.lock"
+}
+
+have dpkg || die "this needs Debian or Ubuntu; elsewhere, \`npm test\` runs the tests that need no tools"
+ARCH=$(dpkg --print-architecture)
+mkdir -p "$TOOL_CACHE"
+CACHE=$(realpath "$TOOL_CACHE")
+
+(($#)) || set -- npm packages daemons kubernetes helm node24 nri
+for group; do
+  case $group in
+    npm) install_npm ;;
+    packages) [[ -z $(missing_packages) ]] || locked install_packages ;;
+    daemons) cached daemons 1 ;;
+    kubernetes) cached kubernetes $KUBERNETES_VERSION ;;
+    helm) cached helm $HELM_VERSION ;;
+    node24) cached node24 $NODE_VERSION ;;
+    nri) cached daemons 1; cached nri 1 ;;
+    mirror) apt_mirror ;;
+    *) die "unknown group \"$group\"; see the top of $0" ;;
+  esac
+done
