@@ -90,6 +90,7 @@ export async function fetchClusterFacts(api: Api): Promise<ClusterFacts> {
 /** Calls `onChange` once everything has been listed, and then whenever the facts differ. */
 export function watchClusterFacts(api: Api, log: Logger, onChange: (facts: ClusterFacts) => void): Watch {
   let vips: Endpoint[][] = [];
+  let endpoints: Endpoint[][] = [];
   let published: ClusterFacts | undefined;
   const service = mirror(api, SERVICE, log, publish);
   const slices = mirror(api, SLICES, log, publish);
@@ -99,9 +100,15 @@ export function watchClusterFacts(api: Api, log: Logger, onChange: (facts: Clust
   function publish(): void {
     // The apiserver recreates a deleted Service within seconds, and pods go on dialling the VIP meanwhile.
     if (service.values().length > 0) vips = service.values();
-    // Facts with no VIP would take it out of every pod's rules, so they wait for the Service.
-    if (vips.length === 0 || !mirrors.every((each) => each.isListed())) return;
-    const facts = factsOf(vips, slices.values(), classes.values());
+    // A lone apiserver empties its slice as it shuts down, and is back at that address before we hear of it.
+    if (slices.values().flat().length > 0) endpoints = slices.values();
+    if (!mirrors.every((each) => each.isListed())) return;
+    // Facts with no VIP would take it out of every pod's rules.
+    if (vips.length === 0) {
+      log.warn('there is no default/kubernetes Service; waiting for it');
+      return;
+    }
+    const facts = factsOf(vips, endpoints, classes.values());
     if (isDeepStrictEqual(facts, published)) return;
     onChange(facts);
     published = facts;

@@ -1,6 +1,9 @@
+import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import https, { type RequestOptions } from 'node:https';
+import { isIPv6 } from 'node:net';
+import tls, { type PeerCertificate } from 'node:tls';
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { messageOf } from '../rules/errors.ts';
 import type { Target } from './kubeconfig.ts';
@@ -23,7 +26,7 @@ export function credentialsFor({ cluster, user }: Target): () => Promise<Credent
     tokenFile ? { ...user, authProvider: undefined } : user,
   );
   // Unlike Node's global agent, an agent of our own never follows HTTPS_PROXY.
-  const pool = plain ? new http.Agent(POOL) : new https.Agent(POOL);
+  const pool = plain ? new http.Agent(POOL) : new https.Agent({ ...POOL, checkServerIdentity });
 
   return async () => {
     // As in kubectl, credentials never travel in the clear.
@@ -36,8 +39,25 @@ export function credentialsFor({ cluster, user }: Target): () => Promise<Credent
     } catch (error) {
       throw new Error(`no credentials for the user ${user.name}: ${messageOf(error)}`, { cause: error });
     }
-    return cluster.proxyUrl ? options : { ...options, agent: pool };
+    return { ...options, ...(cluster.proxyUrl ? tunnelOptions(cluster) : { agent: pool }) };
   };
+}
+
+function tunnelOptions({ server, proxyUrl }: Target['cluster']): Omit<RequestOptions, 'headers'> {
+  return {
+    checkServerIdentity,
+    // Without it, the connection to a proxy that never answers would outlive the request.
+    timeout: POOL.timeout,
+    // client-node's HTTP proxy agent would write an IPv6 address into CONNECT without its brackets.
+    ...(!proxyUrl?.startsWith('socks') && { hostname: new URL(server).hostname }),
+  };
+}
+
+/** Node's own check matches no IPv6 address in 22.23 and 24.17-24.18 (nodejs/node#64144). */
+function checkServerIdentity(host: string, certificate: PeerCertificate): Error | undefined {
+  const name = host.replace(/^\[(.*)\]$/, '$1');
+  if (isIPv6(name) && new X509Certificate(certificate.raw).checkIP(name)) return undefined;
+  return tls.checkServerIdentity(name, certificate);
 }
 
 function readToken(file: string): string {

@@ -5,6 +5,7 @@ import { delimiter, dirname, join, resolve } from 'node:path';
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import type { Cluster, User } from '@kubernetes/client-node/dist/config_types.js';
 import { parse as parseYaml } from 'yaml';
+import { joinHostPort } from '../rules/endpoint.ts';
 import { InputError, messageOf, quoted } from '../rules/errors.ts';
 
 export interface ConfigChoice {
@@ -27,10 +28,13 @@ export function findTarget(choice: ConfigChoice, env: NodeJS.ProcessEnv): Target
     : [join(env.HOME ?? homedir(), '.kube/config')];
   const files = candidates.filter((file) => existsSync(file));
   if (files.length > 0) return selectContext(files.map(loadFile), choice.context);
-  if (env.KUBERNETES_SERVICE_HOST && env.KUBERNETES_SERVICE_PORT) {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
+  if (host && port) {
     const config = new KubeConfig();
     config.loadFromCluster();
-    return selectContext([config], choice.context);
+    const target = selectContext([config], choice.context);
+    // client-node would choose plain HTTP for some ports.
+    return { ...target, cluster: { ...target.cluster, server: `https://${joinHostPort(host, port)}` } };
   }
   throw new InputError(
     `no kubeconfig at ${candidates.join(' or ')}, and this is not a pod: pass --kubeconfig or set KUBECONFIG`,
@@ -55,24 +59,38 @@ function loadFile(file: string): KubeConfig {
   }
 }
 
+interface ExecPlugin {
+  readonly apiVersion?: string;
+  readonly command?: string;
+  readonly env?: readonly { readonly name: string; readonly value: string }[] | null;
+}
+
 interface RawUser {
   readonly tokenFile?: string;
-  readonly exec?: { readonly command?: string };
+  readonly exec?: ExecPlugin;
 }
 
 interface RawConfig {
   readonly users?: readonly { readonly user?: RawUser }[];
 }
 
-/** client-node drops `tokenFile:`, and does not look for a plugin such as `./login` beside the kubeconfig. */
+/** Adds what kubectl does and client-node leaves out. */
 function completeUser(user: User, raw: RawUser | undefined, folder: string): User {
-  const command = raw?.exec?.command;
   return {
     ...user,
-    ...(command?.includes('/') && { exec: { ...raw?.exec, command: resolve(folder, command) } }),
+    ...(raw?.exec && { exec: completePlugin(raw.exec, folder) }),
     ...(raw?.tokenFile && {
       authProvider: { name: 'tokenFile', config: { tokenFile: resolve(folder, raw.tokenFile) } },
     }),
+  };
+}
+
+function completePlugin({ apiVersion, command, env, ...rest }: ExecPlugin, folder: string): ExecPlugin {
+  const info = JSON.stringify({ kind: 'ExecCredential', apiVersion, spec: { interactive: false } });
+  return {
+    ...rest,
+    command: command?.includes('/') ? resolve(folder, command) : command,
+    env: [...(env ?? []), { name: 'KUBERNETES_EXEC_INFO', value: info }],
   };
 }
 
