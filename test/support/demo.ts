@@ -1,0 +1,80 @@
+// `make demo`. Ctrl-C needs no handler: a test cluster ends with the process that started it.
+import { apiserver, Cluster, clientPod, condition, type Namespace } from './cluster/index.ts';
+import { eventually } from './wait.ts';
+
+const annotations = { 'kube-detour.io/enabled': 'true' };
+const proxy = 'kube-detour-proxy';
+const whoami = ['kubectl', 'auth', 'whoami'];
+
+const step = (text: string) =>
+  console.log(`[${String(Math.round(performance.now() / 1000)).padStart(3)} s] ${text}`);
+const show = (text: string) => console.log(`\n${text.trimEnd().replaceAll(/^/gm, '        ')}\n`);
+
+async function createWorkloads(namespace: Namespace) {
+  const labels = { app: 'client' };
+  const template = { metadata: { labels, annotations }, spec: clientPod('client').spec };
+  await namespace.create({
+    apiVersion: 'apps/v1',
+    kind: 'Deployment',
+    metadata: { name: 'client' },
+    spec: { selector: { matchLabels: labels }, template },
+  });
+  const { spec } = clientPod('once', { app: { command: whoami }, spec: { restartPolicy: 'Never' } });
+  await namespace.create({
+    apiVersion: 'batch/v1',
+    kind: 'Job',
+    metadata: { name: 'once' },
+    spec: { backoffLimit: 0, template: { metadata: { annotations }, spec } },
+  });
+}
+
+async function showRequest(namespace: Namespace, pod: string) {
+  const connections = async () =>
+    (await namespace.logs(pod, proxy)).split('\n').filter((line) => line.includes('"connection"'));
+  const earlier = (await connections()).length;
+  step(`The apiserver's answer to \`${whoami.join(' ')}\`, sent to ${apiserver.vip}:443 as ever:`);
+  show(await namespace.exec(pod, whoami, { container: 'app' }));
+  step(`What the container ${proxy} logged as the request passed through it:`);
+  show(
+    await eventually('the proxy to log the connection', async () =>
+      (await connections()).slice(earlier).join('\n'),
+    ),
+  );
+}
+
+async function demonstrate(cluster: Cluster) {
+  step('Starting a throwaway Kubernetes cluster. The first run also installs tools and builds images.');
+  await cluster.start(step);
+  step('Labelling the node kube-detour.io/enabled=true, and installing the Helm chart.');
+  await cluster.enableNode();
+  await cluster.installChart();
+
+  step(
+    'Creating a Deployment and a Job: an unmodified kubectl, and the annotation kube-detour.io/enabled: "true".',
+  );
+  const namespace = await cluster.newNamespace({ name: 'demo' });
+  await createWorkloads(namespace);
+  const [{ metadata }] = await namespace.waitForPods('app=client');
+  await showRequest(namespace, metadata.name);
+
+  for (const command of ['iptables-save', 'nft list table inet kube-detour']) {
+    step(`The rule that sent it there, by \`${command}\` in the pod's network namespace:`);
+    show(await namespace.inNetns(metadata.name, command.split(' ')));
+  }
+
+  await namespace.waitFor('job', 'once', (job) => condition(job, 'Complete')?.status === 'True');
+  step('The Job has completed: its proxy does not keep it alive.');
+  show(await namespace.kubectl('get', 'job,pods'));
+}
+
+const cluster = new Cluster();
+try {
+  await demonstrate(cluster);
+} catch (error) {
+  console.error(await cluster.diagnostics(['demo']));
+  console.error(`The demo failed: ${(error as Error).message}`);
+  process.exitCode = 1;
+} finally {
+  await cluster.stop();
+  step('The cluster is gone.');
+}
