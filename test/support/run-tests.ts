@@ -10,6 +10,9 @@ import { repository, tool } from './tools.ts';
 
 const only = process.argv.slice(2).map((file) => relative(repository, file));
 process.chdir(repository);
+// ava would pass over it in silence.
+const missing = only.find((file) => !existsSync(file));
+if (missing) throw new Error(`there is no test file ${missing}`);
 
 function filesIn(suite: string) {
   const folder = join('test', suite);

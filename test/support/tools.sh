@@ -1,10 +1,11 @@
 #!/usr/bin/env bash
 # Installs what the tests, the demo and the benchmarks need on Debian or Ubuntu, and says what it installs.
 # usage: tools.sh [npm|packages|daemons|kubernetes|helm|node24|nri]...   (default: all)
+#        tools.sh mirror   prints the address of the machine's apt mirror
 set -euo pipefail
 cd "$(dirname "$0")/../.."
 
-readonly KUBERNETES_VERSION=1.34.3 HELM_VERSION=3.19.0 NODE_VERSION=24.11.1
+readonly KUBERNETES_VERSION=1.34.3 HELM_VERSION=4.2.0 NODE_VERSION=24.11.1
 : "${KUBERNETES_RELEASES:=https://dl.k8s.io/release}" "${HELM_RELEASES:=https://get.helm.sh}"
 : "${NODE_RELEASES:=https://nodejs.org/dist}" "${TOOL_CACHE:=.cache}"
 readonly KUBERNETES=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
@@ -108,7 +109,7 @@ install_helm() {
     say "using $(command -v helm)"
     link "$(command -v helm)"
   elif have micromamba; then
-    from_conda "$PWD/env" kubernetes-helm
+    from_conda "$PWD/env" kubernetes-helm=$HELM_VERSION
     link env/bin/helm
   else
     download "$url" "$url.sha256sum" helm.tar.gz

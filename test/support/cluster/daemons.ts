@@ -51,6 +51,8 @@ function kubeletConfig(settings: Settings, caFile: string) {
     authorization: { mode: 'AlwaysAllow' },
     cgroupDriver: 'cgroupfs',
     clusterDomain: 'cluster.local',
+    // There is no DNS. With this a lookup is refused at once, and no pod gets a warning Event.
+    clusterDNS: ['127.0.0.1'],
     resolvConf: '',
     maxPods: settings.maxPods,
     volumePluginDir: volumePlugins,
