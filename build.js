@@ -22,6 +22,16 @@ const cli = {
   minifyWhitespace: true,
   minifySyntax: true,
   external: ['koffi'],
+  // KubeConfig imports node-fetch for methods that we never call. It costs memory, and Node 24 warns as it loads.
+  plugins: [
+    {
+      name: 'without-node-fetch',
+      setup: (bundler) =>
+        bundler.onLoad({ filter: /node_modules\/node-fetch\// }, () => ({
+          contents: 'module.exports = {};',
+        })),
+    },
+  ],
   banner: {
     js: "import { createRequire as bundleRequire } from 'node:module'; const require = bundleRequire(import.meta.url);",
   },
