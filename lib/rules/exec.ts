@@ -31,7 +31,7 @@ export const run: Run = (program, args, { input, env, name = program } = {}) =>
       args,
       {
         // The C locale keeps error texts recognisable.
-        env: { PATH: process.env.PATH, LC_ALL: 'C', ...env },
+        env: { PATH: searchPath(process.env.PATH), LC_ALL: 'C', ...env },
         timeout: DEADLINE_SECONDS * 1000,
         killSignal: 'SIGKILL',
         maxBuffer: OUTPUT_LIMIT_MIB * 2 ** 20,
@@ -47,6 +47,14 @@ export const run: Run = (program, args, { input, env, name = program } = {}) =>
     // A child that exits early closes the pipe; its exit status says why.
     child.stdin?.on('error', () => {}).end(input);
   });
+
+/** npx and npm scripts put packages' programs first, and @vercel/nft's `nft` succeeds at anything. */
+export function searchPath(path = '/usr/sbin:/usr/bin:/sbin:/bin'): string {
+  return path
+    .split(':')
+    .filter((folder) => !folder.endsWith('/node_modules/.bin'))
+    .join(':');
+}
 
 function missing(program: string): ProgramError {
   const source = { nft: 'nftables', nsenter: 'util-linux' }[program] ?? 'iptables';
