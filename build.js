@@ -40,7 +40,7 @@ const cli = {
 // CommonJS starts faster than ESM, and `certs` keeps its X.509 library in a file that `apply` never parses.
 const init = {
   ...common,
-  entryPoints: { 'kube-detour-init': 'init/main.ts', certs: 'init/certs/command.ts' },
+  entryPoints: { 'kube-detour-init': 'init/main.ts', certs: 'init/certs/issuer.ts' },
   format: 'cjs',
   outExtension: { '.js': '.cjs' },
   supported: { 'dynamic-import': false },
@@ -48,7 +48,7 @@ const init = {
     {
       name: 'separate-certs',
       setup: (bundler) =>
-        bundler.onResolve({ filter: /^\.\/certs\/command\.ts$/ }, ({ kind }) =>
+        bundler.onResolve({ filter: /^\.\/issuer\.ts$/ }, ({ kind }) =>
           kind === 'dynamic-import' ? { path: './certs.cjs', external: true } : undefined,
         ),
     },

@@ -1,13 +1,22 @@
 import { isAbsolute, relative, resolve } from 'node:path';
-import { parseArgs } from 'node:util';
 import { splitHostPort, splitList } from '../../lib/rules/endpoint.ts';
-import { InputError, messageOf, naming } from '../../lib/rules/errors.ts';
+import { InputError, naming } from '../../lib/rules/errors.ts';
+import { readFlags } from '../../lib/rules/flags.ts';
+import { print } from '../output.ts';
 import { isUsable } from './identity.ts';
-import { issue } from './issuer.ts';
 import { type Name, parseDnsName, parseName, servingNames } from './names.ts';
 import { readClusterCa, readIdentity, writeIdentity, writeTrust } from './volumes.ts';
 
 const SERVICE_ACCOUNT_DIR = '/var/run/kube-detour/serviceaccount';
+
+const FLAGS = {
+  apiserver: 'list',
+  san: 'list',
+  'cluster-domain': 'value',
+  'service-account-dir': 'value',
+  'trust-dir': 'value',
+  'key-dir': 'value',
+} as const;
 
 const USAGE = `Usage: kube-detour-init certs --trust-dir DIR --key-dir DIR [options]
 
@@ -31,36 +40,30 @@ interface Request {
 }
 
 export async function certs(args: string[], env: NodeJS.ProcessEnv): Promise<void> {
-  if (args.includes('--help') || args.includes('-h')) return void process.stdout.write(USAGE);
+  if (args.includes('--help') || args.includes('-h')) return print(USAGE);
   const { names, serviceAccountDir, trustDir, keyDir } = parseRequest(args, env);
   const clusterCa = readClusterCa(serviceAccountDir);
   const now = new Date();
   const existing = readIdentity(keyDir);
   const kept = existing !== undefined && isUsable(existing, names, now);
-  const identity = kept ? existing : await issue(names, now);
+  const identity = kept ? existing : await (await import('./issuer.ts')).issue(names, now);
   if (!kept) writeIdentity(keyDir, identity);
   writeTrust(trustDir, serviceAccountDir, identity.ca + clusterCa);
   const covered = names.map(({ value }) => value).join(', ');
-  process.stdout.write(`${kept ? 'kept' : 'issued'} this pod's certificate for ${covered}\n`);
+  print(`${kept ? 'kept' : 'issued'} this pod's certificate for ${covered}`);
 }
 
 function parseRequest(args: string[], env: NodeJS.ProcessEnv): Request {
-  const flag = flagsOf(args, env);
-  const list = (name: string, parse: (text: string) => Name): Name[] =>
-    naming(`--${name}`, () => splitList(flag(name).join(',')).map(parse));
-  const serviceHost = splitList(env.KUBERNETES_SERVICE_HOST ?? '');
-  const domain = naming('--cluster-domain', () =>
-    parseDnsName(flag('cluster-domain').at(-1) ?? 'cluster.local'),
-  );
+  const flags = readFlags(FLAGS, args, env);
+  const domain = naming('--cluster-domain', () => parseDnsName(flags['cluster-domain'] ?? 'cluster.local'));
   const names = servingNames(domain, [
-    ...naming('KUBERNETES_SERVICE_HOST', () => serviceHost.map(parseName)),
-    ...list('apiserver', (text) => parseName(splitHostPort(text).host)),
-    ...list('san', parseName),
+    ...naming('KUBERNETES_SERVICE_HOST', () => splitList(env.KUBERNETES_SERVICE_HOST ?? '').map(parseName)),
+    ...naming('--apiserver', () =>
+      splitList(flags.apiserver ?? '').map((text) => parseName(splitHostPort(text).host)),
+    ),
+    ...naming('--san', () => splitList(flags.san ?? '').map(parseName)),
   ]);
-  return {
-    names,
-    ...parseFolders(flag('service-account-dir').at(-1), flag('trust-dir').at(-1), flag('key-dir').at(-1)),
-  };
+  return { names, ...parseFolders(flags['service-account-dir'], flags['trust-dir'], flags['key-dir']) };
 }
 
 function parseFolders(account = SERVICE_ACCOUNT_DIR, trust?: string, key?: string): Omit<Request, 'names'> {
@@ -78,20 +81,4 @@ function parseFolders(account = SERVICE_ACCOUNT_DIR, trust?: string, key?: strin
 function isWithin(path: string, folder: string): boolean {
   const steps = relative(folder, path);
   return steps !== '..' && !steps.startsWith('../') && !isAbsolute(steps);
-}
-
-function flagsOf(args: string[], env: NodeJS.ProcessEnv): (name: string) => string[] {
-  const names = ['apiserver', 'cluster-domain', 'san', 'service-account-dir', 'trust-dir', 'key-dir'];
-  const options = Object.fromEntries(
-    names.map((name) => [name, { type: 'string', multiple: true } as const]),
-  );
-  try {
-    const { values } = parseArgs({ args, options });
-    return (name) => {
-      const fromEnv = env[`KUBE_DETOUR_${name.toUpperCase().replaceAll('-', '_')}`];
-      return values[name] ?? (fromEnv ? [fromEnv] : []);
-    };
-  } catch (error) {
-    throw new InputError(`${messageOf(error).split('\n')[0]}; see "certs --help"`);
-  }
 }

@@ -1,4 +1,4 @@
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { createPrivateKey, X509Certificate } from 'node:crypto';
 import {
   existsSync,
@@ -12,10 +12,10 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { connect, createServer } from 'node:tls';
+import { fileURLToPath } from 'node:url';
 import test, { type ExecutionContext } from 'ava';
 import { certs } from '../../init/certs/command.ts';
 import { certificatesIn } from '../../init/certs/identity.ts';
@@ -23,6 +23,7 @@ import { issue } from '../../init/certs/issuer.ts';
 import { parseName } from '../../init/certs/names.ts';
 import { InputError } from '../../lib/rules/errors.ts';
 import { listenOnLoopback } from '../support/proxy-process.ts';
+import { scratchFolder } from '../support/scratch-folder.ts';
 
 const clusterCa = (await issue([parseName('cluster')], new Date())).ca;
 
@@ -38,8 +39,7 @@ function project(volume: string, files: Record<string, string>) {
 }
 
 function pod(t: ExecutionContext) {
-  const root = mkdtempSync(join(tmpdir(), 'kube-detour-certs-'));
-  t.teardown(() => rmSync(root, { recursive: true }));
+  const root = scratchFolder(t);
   const path = (name: string) => join(root, name);
   mkdirSync(path('account'));
   project(path('account'), {
@@ -217,4 +217,15 @@ test('bad input is refused by name, and nothing is written', async (t) => {
   });
   await t.throwsAsync(certs([], {}), { instanceOf: InputError, message: /needs --trust-dir and --key-dir/ });
   t.deepEqual(readdirSync(path('.')), ['account']);
+});
+
+test('the built program issues a certificate, and exits with 2 on bad usage', (t) => {
+  const { path, read } = pod(t);
+  const program = fileURLToPath(new URL('../../dist/kube-detour-init.cjs', import.meta.url));
+  const env = { KUBE_DETOUR_SERVICE_ACCOUNT_DIR: path('account'), KUBE_DETOUR_TRUST_DIR: path('trust') };
+  const run = (...args: string[]) => spawnSync(process.execPath, [program, 'certs', ...args], { env }).status;
+  t.is(run(), 2);
+  t.is(run('--help'), 0);
+  t.is(run('--key-dir', path('key')), 0);
+  t.is(certificatesIn(read('trust/ca.crt')).length, 2);
 });
