@@ -50,11 +50,15 @@ export async function runProxy(settings: Settings, listener: Listener): Promise<
   if (clients.size > 0)
     log.warn({ connections: clients.size }, 'resetting the connections that did not drain');
   clients.resetAll();
+  await clients.gone();
+  // Requests are logged just after their connection closes.
+  await delay(1);
 }
 
 async function chooseMode(settings: Settings, context: Context): Promise<Mode> {
   if (settings.terminate === undefined) return passthrough(context);
-  throw new Error('--tls terminate is not built yet');
+  const { terminate } = await import('./terminate/terminate.ts');
+  return terminate(context, settings.terminate);
 }
 
 async function serveMetrics(

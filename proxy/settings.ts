@@ -4,7 +4,7 @@ import {
   type Endpoint,
   formatEndpoint,
   joinHostPort,
-  parseEndpoint,
+  parseDestination,
   parseIp,
   parsePort,
   splitHostPort,
@@ -76,7 +76,10 @@ export function parseSettings(flags: ProxyFlags, env: NodeJS.ProcessEnv): Settin
 }
 
 function parseBindings(text: string): Binding[] {
-  if (text.includes(':')) return [{ ...parseEndpoint(text), optional: false }];
+  if (text.includes(':')) {
+    const { host, port } = splitHostPort(text);
+    return [{ ip: parseIp(host), port, optional: false }];
+  }
   const port = parsePort(text);
   return [
     { ip: parseIp('127.0.0.1'), port, optional: false },
@@ -99,7 +102,7 @@ function upstreamOf(flag: string | undefined, env: NodeJS.ProcessEnv): Upstream 
 
 function parseUpstream(text: string): Upstream {
   const { host, port } = splitHostPort(text);
-  if (isIP(host) || /^[\d.]+$/.test(host)) return { host: parseIp(host), port };
+  if (isIP(host) || /^[\d.]+$/.test(host)) return { host: parseDestination(host), port };
   if (!/^[\w-]+(\.[\w-]+)*\.?$/.test(host))
     throw new InputError(`${quoted(host)} is not a host name or an IP address`);
   return { host, port };

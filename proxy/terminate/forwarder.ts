@@ -1,0 +1,97 @@
+import type { Counter } from 'prom-client';
+import { codeOf, messageOf } from '../../lib/rules/errors.ts';
+import { endToEnd, hasHeader, valuesOf } from './headers.ts';
+import { type Answer, type Call, type Exchange, pump, type Request } from './message.ts';
+import type { Recorder } from './recorder.ts';
+import { describeRequest, isLongRunning, originForm } from './request-info.ts';
+import { type Failure, sendStatus } from './status.ts';
+
+export interface Route {
+  readonly authority: string;
+  send(request: Request, longRunning: boolean): Exchange;
+  readonly record: Recorder;
+  readonly upstreamErrors: Counter;
+}
+
+/** The code that nginx made usual for a client that left before its answer. */
+const CLIENT_LEFT = 499;
+
+/** Takes one request to the apiserver and its answer back, and records it when it is over. */
+export async function forward(call: Call, route: Route): Promise<void> {
+  const target = originForm(call.target);
+  const info = describeRequest(call.method, target ?? '');
+  const longRunning = isLongRunning(info, target ?? '');
+  const finish = route.record(info, longRunning || call.upgrade !== undefined);
+  let code = CLIENT_LEFT;
+  let error: string | undefined;
+  let exchange: Exchange | undefined;
+  let closed = false;
+  call.onClose(() => {
+    closed = true;
+    exchange?.cancel();
+    finish({ client: call.peer.address, code, error });
+  });
+  const fail = (failure: Failure): void => {
+    ({ code, message: error } = failure);
+    sendStatus(call, failure);
+  };
+
+  if (target === undefined) return fail({ code: 400, message: 'the request target is not a path' });
+  const refusal = refusalOf(call);
+  if (refusal) return fail(refusal);
+
+  let answer: Answer;
+  try {
+    const { method, body, upgrade } = call;
+    exchange = route.send({ method, target, headers: endToEnd(call.headers), body, upgrade }, longRunning);
+    answer = await exchange.answer;
+  } catch (cause) {
+    if (closed) return;
+    if (cause instanceof TypeError)
+      return fail({ code: 400, message: `the request is malformed (${codeOf(cause)})` });
+    route.upstreamErrors.inc();
+    return fail({
+      code: 503,
+      message: `cannot reach the apiserver at ${route.authority}: ${reasonOf(cause)}`,
+    });
+  }
+
+  if (closed) return void answer.body.stream.destroy();
+  try {
+    code = answer.status;
+    relay(answer, call, () => {
+      error = "the apiserver's answer broke off";
+      call.abort();
+    });
+  } catch (cause) {
+    answer.body.stream.destroy();
+    fail({ code: 502, message: `the apiserver's answer cannot be relayed (${codeOf(cause)})` });
+  }
+}
+
+function refusalOf({ peer, headers, body, upgrade }: Call): Failure | undefined {
+  if (upgrade !== undefined && body) return { code: 400, message: 'an upgrade request cannot have a body' };
+  // Sent on, the request would be anonymous, and the apiserver's refusal would not say why.
+  if (peer.sentCertificate && !hasHeader(headers, 'authorization')) {
+    const message =
+      'a client certificate cannot pass a proxy that terminates TLS: use a token, or passthrough';
+    return { code: 401, message };
+  }
+  return undefined;
+}
+
+function relay({ status, headers, body, tunnel }: Answer, call: Call, onBreak: () => void): void {
+  const kept = endToEnd(headers);
+  if (tunnel) {
+    if (!call.tunnel) throw new Error('an upgrade that nobody asked for');
+    kept.push('Connection', 'Upgrade', 'Upgrade', valuesOf(headers, 'upgrade').join(', '));
+  }
+  // A watch may have nothing to say for minutes, and its client waits for the headers.
+  pump(body, call.respond(status, kept, { flush: body.stream.readableLength === 0 }), onBreak);
+  if (tunnel && call.tunnel) pump(call.tunnel, tunnel, () => tunnel.destroy());
+}
+
+/** A name with several addresses fails with one error for each, and no message of its own. */
+function reasonOf(error: unknown): string {
+  return error instanceof AggregateError ? error.errors.map(messageOf).join(', ') : messageOf(error);
+}

@@ -1,0 +1,117 @@
+import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { forEachHeader } from './headers.ts';
+import { type Body, type Call, MAX_HEADER_BYTES, type Peer, type RawHeaders } from './message.ts';
+
+export interface ProtocolServer {
+  serve(socket: Duplex, peer: Peer): void;
+  drain(): void;
+}
+
+const MAX_PIPELINED = 32;
+
+export function http1Server(handle: (call: Call) => void): ProtocolServer {
+  const connections = new WeakMap<Duplex, { peer: Peer; pending: number }>();
+  let draining = false;
+  const server = createServer({
+    maxHeaderSize: MAX_HEADER_BYTES,
+    headersTimeout: 30_000,
+    requestTimeout: 0,
+    keepAliveTimeout: 0,
+    requireHostHeader: false,
+  });
+  // Past this count Node drops headers in silence. Their size is limited already.
+  server.maxHeadersCount = 0;
+
+  server.on('request', (request, response) => {
+    const connection = connections.get(request.socket);
+    if (connection === undefined || ++connection.pending > MAX_PIPELINED)
+      return void request.socket.destroy();
+    response.on('close', () => {
+      connection.pending--;
+      if (draining) server.closeIdleConnections();
+    });
+    // A pipelined request waits its turn: until then, nothing would tell it that its client has gone.
+    if (response.socket) handle(plainCall(request, response, connection.peer));
+    else
+      response.once('socket', () => process.nextTick(handle, plainCall(request, response, connection.peer)));
+  });
+  server.on('upgrade', (request, socket, head) => {
+    const connection = connections.get(socket);
+    if (connection === undefined || connection.pending > 0) return void socket.destroy();
+    socket.allowHalfOpen = true;
+    socket.unshift(head);
+    handle(upgradeCall(request, socket, connection.peer));
+  });
+  // This server is given its connections. The event starts its header timeout and its list of idle ones.
+  server.emit('listening');
+
+  return {
+    serve(socket, peer) {
+      connections.set(socket, { peer, pending: 0 });
+      server.emit('connection', socket);
+    },
+    drain() {
+      draining = true;
+      server.closeIdleConnections();
+    },
+  };
+}
+
+function plainCall(request: IncomingMessage, response: ServerResponse, peer: Peer): Call {
+  return {
+    method: request.method ?? '',
+    target: request.url ?? '',
+    headers: request.rawHeaders,
+    body: bodyOf(request),
+    upgrade: undefined,
+    peer,
+    respond(status, headers, { flush }) {
+      response.writeHead(status, [...headers]);
+      if (flush) response.flushHeaders();
+      return response;
+    },
+    abort: () => response.destroy(),
+    onClose: (listener) => response.on('close', listener),
+  };
+}
+
+function bodyOf(request: IncomingMessage): Body | undefined {
+  const { 'content-length': length, 'transfer-encoding': encoding } = request.headers;
+  if (encoding === undefined && Number(length ?? 0) === 0) return undefined;
+  return { stream: request, isWhole: () => request.complete };
+}
+
+/** Node hands over the bare socket for an upgrade, so the answer is written by hand, a refusal too. */
+function upgradeCall(request: IncomingMessage, socket: Duplex, peer: Peer): Call {
+  const leave = (): void => void socket.destroy();
+  socket.on('end', leave);
+  return {
+    method: request.method ?? '',
+    target: request.url ?? '',
+    headers: request.rawHeaders,
+    body: bodyOf(request),
+    upgrade: request.headers.upgrade,
+    peer,
+    tunnel: { stream: socket, isWhole: () => true },
+    respond(status, headers) {
+      if (status === 101) socket.off('end', leave);
+      else socket.resume().on('finish', leave);
+      socket.write(
+        formatHead(status, status === 101 ? headers : [...headers, 'Connection', 'close']),
+        'latin1',
+      );
+      return socket;
+    },
+    abort: leave,
+    onClose: (listener) => socket.on('close', listener),
+  };
+}
+
+function formatHead(status: number, headers: RawHeaders): string {
+  let head = `HTTP/1.1 ${status} ${STATUS_CODES[status] ?? ''}\r\n`;
+  forEachHeader(headers, (name, value) => {
+    head += `${name}: ${value}\r\n`;
+  });
+  return `${head}\r\n`;
+}

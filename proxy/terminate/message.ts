@@ -1,0 +1,79 @@
+import type { Http2Stream } from 'node:http2';
+import type { Readable, Writable } from 'node:stream';
+
+/** Names and values in turn, as on the wire. An object would merge repeated ones, such as Impersonate-Group. */
+export type RawHeaders = readonly string[];
+
+export interface Body {
+  readonly stream: Readable;
+  /** Once the stream has ended: whether its sender finished it. Node also ends a stream that was cut short. */
+  isWhole(): boolean;
+}
+
+export interface Request {
+  readonly method: string;
+  readonly target: string;
+  readonly headers: RawHeaders;
+  readonly body: Body | undefined;
+  /** The protocol to switch to, such as `websocket` or `SPDY/3.1`. */
+  readonly upgrade: string | undefined;
+}
+
+export interface Answer {
+  readonly status: number;
+  readonly headers: RawHeaders;
+  readonly body: Body;
+  /** After a 101, where the client's bytes go. */
+  readonly tunnel?: Writable;
+}
+
+/** A request on its way to the apiserver. */
+export interface Exchange {
+  readonly answer: Promise<Answer>;
+  cancel(): void;
+}
+
+/** A client's request and the means to answer it, whatever the protocol. */
+export interface Call extends Request {
+  readonly peer: Peer;
+  /** For an upgrade, what the client sends after a 101. */
+  readonly tunnel?: Body;
+  respond(status: number, headers: RawHeaders, options: { flush: boolean }): Writable;
+  /** Fails an answer that has begun, so that the client cannot take it for a whole one. */
+  abort(): void;
+  /** The answer is complete, or the client has gone. */
+  onClose(listener: () => void): void;
+}
+
+export interface Peer {
+  readonly address: string | undefined;
+  readonly sentCertificate: boolean;
+}
+
+export const MAX_HEADER_BYTES = 64 * 1024;
+export const MAX_HEADER_COUNT = 1000;
+const MAX_BUFFERED_BYTES = 256 * 1024;
+
+export function http2Body(stream: Http2Stream): Body {
+  return { stream, isWhole: () => !stream.rstCode };
+}
+
+/** Streams a body with back-pressure. Only a whole body ends `to`; any other calls `onBreak`. */
+export function pump(body: Body, to: Writable, onBreak: () => void): void {
+  const from = body.stream;
+  if (from.destroyed) return onBreak();
+  let whole = false;
+  from.on('data', (chunk: Buffer) => {
+    // `pipe` would pause at every TLS record, since one fills Node's default buffer.
+    if (!to.destroyed && !to.write(chunk) && to.writableLength >= MAX_BUFFERED_BYTES) from.pause();
+  });
+  to.on('drain', () => from.resume());
+  from.on('end', () => {
+    whole = body.isWhole();
+    if (whole) to.end();
+  });
+  from.on('close', () => {
+    if (!whole) onBreak();
+  });
+  from.resume();
+}

@@ -1,0 +1,61 @@
+import { Counter, Gauge, Histogram, type Registry } from 'prom-client';
+import type { Logger } from '../../lib/log.ts';
+import type { RequestInfo } from './request-info.ts';
+
+export interface Outcome {
+  readonly client: string | undefined;
+  readonly code: number;
+  readonly error: string | undefined;
+}
+
+/** Notes that a request began, and returns what to call when it ends. */
+export type Recorder = (info: RequestInfo, longRunning: boolean) => (outcome: Outcome) => void;
+
+const MAX_RESOURCES = 200;
+
+export function createRecorder(registry: Registry, log: Logger): Recorder {
+  const registers = [registry];
+  const open = new Gauge({
+    name: 'kube_detour_proxy_open_requests',
+    help: 'Requests in progress, watches included.',
+    registers,
+  });
+  const requests = new Counter({
+    name: 'kube_detour_proxy_requests_total',
+    help: 'Requests that have ended.',
+    labelNames: ['verb', 'resource', 'code'],
+    registers,
+  });
+  const durations = new Histogram({
+    name: 'kube_detour_proxy_request_duration_seconds',
+    help: 'How long requests took, apart from watches, followed logs and upgrades.',
+    labelNames: ['verb'],
+    buckets: [0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 60],
+    registers,
+  });
+  const resourceLabel = resourceLabeller();
+
+  return (info, longRunning) => {
+    const start = performance.now();
+    open.inc();
+    return ({ client, code, error }) => {
+      const elapsed = performance.now() - start;
+      open.dec();
+      requests.inc({ verb: info.verb, resource: resourceLabel(info, code), code });
+      if (!longRunning) durations.observe({ verb: info.verb }, elapsed / 1000);
+      const line = { ...info, code, durationMs: Math.round(elapsed * 10) / 10, client, error };
+      log[error === undefined ? 'info' : 'warn'](line, 'request');
+    };
+  };
+}
+
+/** Clients choose the paths, so labels are rationed. Half are kept for resources that proved to be real. */
+function resourceLabeller(): (info: RequestInfo, code: number) => string {
+  const known = new Set<string>();
+  return ({ group, resource, subresource }, code) => {
+    if (resource === undefined) return '';
+    const label = `${resource}${group ? `.${group}` : ''}${subresource ? `/${subresource}` : ''}`;
+    if (known.size < (code < 300 ? MAX_RESOURCES : MAX_RESOURCES / 2)) known.add(label);
+    return known.has(label) ? label : 'other';
+  };
+}
