@@ -13,6 +13,19 @@ const { build } = await import('esbuild');
 
 const common = { bundle: true, platform: 'node', target: 'node20.19', outdir: 'dist', logLevel: 'warning' };
 
+const slimmer = {
+  name: 'slimmer',
+  setup(bundler) {
+    // KubeConfig imports node-fetch for methods that we never call. It costs memory, and Node 24 warns as it loads.
+    bundler.onLoad({ filter: /node_modules\/node-fetch\// }, () => ({ contents: 'module.exports = {};' }));
+    // On Node 24, an `import` of node:http also loads its WebSocket client: 9 MiB.
+    bundler.onResolve({ filter: /^(node:)?http$/ }, () => ({ path: 'http', namespace: 'builtin' }));
+    bundler.onLoad({ filter: /^http$/, namespace: 'builtin' }, () => ({
+      contents: "module.exports = process.getBuiltinModule('node:http');",
+    }));
+  },
+};
+
 // One chunk for each command, so that the proxy does not pay for the Kubernetes client.
 const cli = {
   ...common,
@@ -22,16 +35,7 @@ const cli = {
   minifyWhitespace: true,
   minifySyntax: true,
   external: ['koffi'],
-  // KubeConfig imports node-fetch for methods that we never call. It costs memory, and Node 24 warns as it loads.
-  plugins: [
-    {
-      name: 'without-node-fetch',
-      setup: (bundler) =>
-        bundler.onLoad({ filter: /node_modules\/node-fetch\// }, () => ({
-          contents: 'module.exports = {};',
-        })),
-    },
-  ],
+  plugins: [slimmer],
   banner: {
     js: "import { createRequire as bundleRequire } from 'node:module'; const require = bundleRequire(import.meta.url);",
   },
