@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { createServer, type Server } from 'node:tls';
+import { setFlagsFromString } from 'node:v8';
 import { joinHostPort } from '../../lib/rules/endpoint.ts';
 import { codeOf, messageOf } from '../../lib/rules/errors.ts';
 import type { Context, Mode } from '../mode.ts';
@@ -16,6 +17,8 @@ import { createRecorder } from './recorder.ts';
 
 /** Stands in for the apiserver, reads each request, and sends it on over a connection of its own. */
 export function terminate(context: Context, files: TlsFiles): Mode {
+  // A burst of watches would grow V8's young generation by 30 MiB, which the pod would then pay for.
+  setFlagsFromString('--semi-space-growth-factor=1');
   const { log } = context;
   const tls = createTlsServer(files);
   const route = createRoute(context, files.upstreamCa);
