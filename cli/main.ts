@@ -2,6 +2,7 @@
 import { Command, CommanderError } from 'commander';
 import { codeOf, InputError, messageOf } from '../lib/rules/errors.ts';
 import { VERSION } from '../lib/version.ts';
+import { addAgentCommand } from './commands/agent.ts';
 import { addProxyCommand } from './commands/proxy.ts';
 
 process.stdout.on('error', (error) => {
@@ -15,6 +16,7 @@ const program = new Command('kube-detour')
   .exitOverride();
 
 // Each command declares its flags in cli/commands/, and imports its code only when it runs.
+addAgentCommand(program);
 addProxyCommand(program);
 
 try {

@@ -1,0 +1,70 @@
+import * as v from 'valibot';
+import type { ClusterFacts } from '../lib/policy/decision.ts';
+import { parsePod } from '../lib/policy/pod.ts';
+import { formatEndpoint, parseEndpoint } from '../lib/rules/endpoint.ts';
+import { parseUid } from '../lib/rules/uid.ts';
+import type { Enrolment, TrackedPod } from './tracked-pod.ts';
+
+// What a released agent wrote must open in every later one: add a format, never change one.
+const FORMAT = 1;
+
+export interface Snapshot {
+  readonly facts: ClusterFacts;
+  readonly pods: readonly Pick<TrackedPod, 'pod' | 'enrolment'>[];
+}
+
+const Address = v.pipe(v.string(), v.transform(parseEndpoint));
+
+const EnrolmentSchema = v.object({
+  sandboxId: v.string(),
+  owner: v.picklist(['agent', 'init']),
+  redirect: v.object({
+    routes: v.pipe(v.array(v.object({ apiserver: Address, proxy: Address })), v.nonEmpty()),
+    excludedUids: v.array(v.pipe(v.number(), v.transform(String), v.transform(parseUid))),
+  }),
+  initApiservers: v.array(Address),
+});
+
+const SnapshotSchema = v.object({
+  facts: v.object({
+    apiservers: v.pipe(v.array(Address), v.nonEmpty()),
+    runtimeHandlers: v.record(v.string(), v.string()),
+  }),
+  pods: v.array(
+    v.object({ pod: v.pipe(v.unknown(), v.transform(parsePod)), enrolment: v.optional(EnrolmentSchema) }),
+  ),
+});
+
+export function encodeSnapshot({ facts, pods }: Snapshot): string {
+  return JSON.stringify({
+    format: FORMAT,
+    facts: { apiservers: facts.apiservers.map(formatEndpoint), runtimeHandlers: facts.runtimeHandlers },
+    pods: pods.map(({ pod, enrolment }) => ({ pod, enrolment: enrolment && encodeEnrolment(enrolment) })),
+  });
+}
+
+function encodeEnrolment({
+  sandboxId,
+  owner,
+  redirect,
+  initApiservers,
+}: Enrolment): v.InferInput<typeof EnrolmentSchema> {
+  const routes = redirect.routes.map(({ apiserver, proxy }) => ({
+    apiserver: formatEndpoint(apiserver),
+    proxy: formatEndpoint(proxy),
+  }));
+  return {
+    sandboxId,
+    owner,
+    redirect: { routes, excludedUids: [...redirect.excludedUids] },
+    initApiservers: initApiservers.map(formatEndpoint),
+  };
+}
+
+/** Throws, saying what is wrong, unless all of it is sound. */
+export function decodeSnapshot(text: string): Snapshot {
+  const raw: unknown = JSON.parse(text);
+  const { format } = v.parse(v.object({ format: v.number() }), raw);
+  if (format !== FORMAT) throw new Error(`it has format ${format}, and this agent reads format ${FORMAT}`);
+  return v.parse(SnapshotSchema, raw);
+}

@@ -1,0 +1,94 @@
+import { mkdir, open, readFile, rename, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Logger } from '../lib/log.ts';
+import { codeOf, messageOf } from '../lib/rules/errors.ts';
+import { decodeSnapshot, encodeSnapshot, type Snapshot } from './checkpoint-format.ts';
+import { createWorkQueue } from './work-queue.ts';
+
+export interface CheckpointOptions {
+  readonly folder: string;
+  readonly log: Logger;
+  /** Undefined while there is nothing worth keeping. */
+  readonly snapshot: () => Snapshot | undefined;
+  readonly onError: () => void;
+}
+
+export interface Checkpoint {
+  readonly load: () => Promise<Snapshot | undefined>;
+  /** Saves shortly, so that a burst of changes is one write. Resolves once that has been tried. */
+  readonly save: () => Promise<void>;
+  readonly discard: () => Promise<void>;
+}
+
+const FILE = 'checkpoint.json';
+const SETTLE_MS = 200;
+
+export function createCheckpoint({ folder, log, snapshot, onError }: CheckpointOptions): Checkpoint {
+  const path = join(folder, FILE);
+  let saved: string | undefined;
+  let isDiscarded = false;
+
+  const writes = createWorkQueue({
+    concurrency: 1,
+    minRetryMs: 1000,
+    maxRetryMs: 60_000,
+    async work() {
+      await sleep(SETTLE_MS);
+      const current = snapshot();
+      const text = current && encodeSnapshot(current);
+      if (isDiscarded) await rm(path, { force: true });
+      else if (text !== undefined && text !== saved) await writeAtomically(folder, path, text);
+      saved = text;
+      return 'done';
+    },
+    onError(_, error) {
+      onError();
+      log.error(
+        { path, error: messageOf(error) },
+        'cannot write the checkpoint, so a restart would need the apiserver',
+      );
+    },
+  });
+
+  return {
+    async load(): Promise<Snapshot | undefined> {
+      try {
+        saved = await readFile(path, 'utf8');
+        return decodeSnapshot(saved);
+      } catch (error) {
+        if (codeOf(error) === 'ENOENT') return undefined;
+        onError();
+        log.error(
+          { path, error: messageOf(error) },
+          'the checkpoint is damaged; all rules stay as they are until the apiserver answers',
+        );
+        await rename(path, `${path}.damaged`).catch(() => {});
+        return undefined;
+      }
+    },
+    save: () => writes.add(FILE),
+    discard(): Promise<void> {
+      isDiscarded = true;
+      return writes.add(FILE);
+    },
+  };
+}
+
+/** A crash or a power cut leaves the old file or the new one. */
+async function writeAtomically(folder: string, path: string, text: string): Promise<void> {
+  await mkdir(folder, { recursive: true, mode: 0o700 });
+  await sync(`${path}.new`, text);
+  await rename(`${path}.new`, path);
+  await sync(folder);
+}
+
+async function sync(path: string, text?: string): Promise<void> {
+  const file = await open(path, text === undefined ? 'r' : 'w', 0o600);
+  try {
+    if (text !== undefined) await file.writeFile(text);
+    await file.sync();
+  } finally {
+    await file.close();
+  }
+}

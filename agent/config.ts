@@ -1,0 +1,53 @@
+import { type ListenAddress, parseListenAddress } from '../lib/health-server.ts';
+import { type Settings, settingsFromEnvironment } from '../lib/policy/settings.ts';
+import { parseDuration } from '../lib/rules/duration.ts';
+import { InputError, naming, quoted } from '../lib/rules/errors.ts';
+import type { Environment } from '../lib/rules/flags.ts';
+
+export interface AgentFlags {
+  readonly metricsAddress: string;
+  readonly stateDir: string;
+  readonly nriSocket: string;
+  readonly sweepInterval: string;
+  readonly logLevel: string;
+  readonly kubeconfig?: string;
+}
+
+export interface AgentConfig {
+  readonly nodeName: string;
+  readonly daemonSet: string | undefined;
+  readonly settings: Settings;
+  readonly metricsAddress: ListenAddress;
+  readonly stateDir: string;
+  readonly nriSocket: string | undefined;
+  readonly sweepMs: number;
+  readonly logLevel: string;
+  readonly kubeconfig: string | undefined;
+}
+
+const MIN_SWEEP_MS = 100;
+
+export function parseAgentConfig(flags: AgentFlags, env: Environment): AgentConfig {
+  const nodeName = env.KUBE_DETOUR_NODE_NAME?.trim() ?? '';
+  if (!/^[a-z\d][a-z\d.-]*$/.test(nodeName)) {
+    throw new InputError(
+      `KUBE_DETOUR_NODE_NAME: ${quoted(nodeName)} is not a node's name: take it from spec.nodeName`,
+    );
+  }
+  const sweepMs = naming('--sweep-interval', () => parseDuration(flags.sweepInterval));
+  if (sweepMs < MIN_SWEEP_MS) {
+    throw new InputError(
+      `--sweep-interval: ${quoted(flags.sweepInterval)} is too short (at least ${MIN_SWEEP_MS}ms)`,
+    );
+  }
+  return {
+    ...flags,
+    nodeName,
+    daemonSet: env.KUBE_DETOUR_DAEMONSET?.trim() || undefined,
+    settings: settingsFromEnvironment(env),
+    metricsAddress: naming('--metrics-address', () => parseListenAddress(flags.metricsAddress)),
+    nriSocket: flags.nriSocket === 'off' ? undefined : flags.nriSocket,
+    sweepMs,
+    kubeconfig: flags.kubeconfig,
+  };
+}

@@ -1,0 +1,151 @@
+import type { Api } from '../lib/kube/api.ts';
+import type { Logger } from '../lib/log.ts';
+import type { ClusterFacts } from '../lib/policy/decision.ts';
+import type { Verdict } from '../lib/policy/reasons.ts';
+import { messageOf } from '../lib/rules/errors.ts';
+import { createCheckpoint } from './checkpoint.ts';
+import type { AgentConfig } from './config.ts';
+import { watchDrift } from './drift.ts';
+import type { OpenNamespace } from './kernel/namespace.ts';
+import { listenToKernel } from './kernel/notifications.ts';
+import { hasCurrentAnnotations } from './live-pod.ts';
+import { createMetrics, type Metrics } from './metrics.ts';
+import { createPodStore, type PodStore } from './pod-store.ts';
+import { createProcessIndex } from './processes.ts';
+import { type Node, type Outcome, reconcile, withdraw } from './reconciler.ts';
+import { createReporter } from './reporter.ts';
+import { nameOf, type TrackedPod } from './tracked-pod.ts';
+import { type Again, createWorkQueue } from './work-queue.ts';
+
+// Joins the parts: every trigger puts a Pod's UID in one queue, and every pass ends in a report and a checkpoint.
+
+export interface ControllerOptions {
+  readonly config: AgentConfig;
+  readonly api: Api;
+  readonly log: Logger;
+  readonly open: OpenNamespace;
+  readonly staleness: () => Record<string, number>;
+}
+
+export interface Controller {
+  readonly store: PodStore;
+  readonly metrics: Metrics;
+  /** Loads the checkpoint, and says whether there was one. */
+  readonly restore: () => Promise<boolean>;
+  readonly setFacts: (facts: ClusterFacts) => void;
+  readonly reconcile: (tracked: TrackedPod, urgent: boolean) => Promise<void>;
+  readonly reconcileAll: () => Promise<void>;
+  /** Removes the agent's rules from every pod, and the checkpoint. */
+  readonly leave: (why: string) => Promise<void>;
+  readonly save: () => Promise<void>;
+}
+
+/** More is no quicker, but leaves room for passes whose program hangs until its deadline. */
+const CONCURRENCY = 16;
+
+/** Pods that poll for their sandbox share a scan of /proc that is at most this old. */
+const SCAN_AGE_MS = 40;
+
+export function createController({ config, api, log, open, staleness }: ControllerOptions): Controller {
+  let facts: ClusterFacts | undefined;
+  let farewell: Verdict | undefined;
+  const isPolling = new WeakSet<TrackedPod>();
+
+  const queue = createWorkQueue({
+    concurrency: CONCURRENCY,
+    minRetryMs: 50,
+    maxRetryMs: 10_000,
+    work: pass,
+    onError: (uid, error) =>
+      log.error({ uid, error: messageOf(error) }, 'a pass over a pod failed; retrying'),
+  });
+  const enqueue = ({ pod }: TrackedPod, urgent = false): Promise<void> =>
+    queue.add(pod.metadata.uid, { urgent });
+  const store = createPodStore((uid) => void queue.add(uid));
+  const pods = store.byUid;
+  const metrics = createMetrics(pods, staleness);
+  const reporter = createReporter({ api, nodeName: config.nodeName, pods, log });
+  const drift = watchDrift({
+    pods,
+    open,
+    log,
+    sweepMs: config.sweepMs,
+    suspect: (tracked) => void enqueue(tracked),
+  });
+  const checkpoint = createCheckpoint({
+    folder: config.stateDir,
+    log,
+    snapshot: () =>
+      facts && { facts, pods: [...pods.values()].filter((it) => it.verdict ?? it.enrolment ?? it.isStale) },
+    onError: () => metrics.checkpointErrors.inc(),
+  });
+  const node: Node = {
+    settings: config.settings,
+    log,
+    open,
+    processes: createProcessIndex(),
+    listen: drift.listen,
+    isCurrent: (pod) => hasCurrentAnnotations(api, pod),
+  };
+  listenToKernel(drift.hear);
+
+  async function pass(uid: string): Promise<Again> {
+    const tracked = pods.get(uid);
+    if (!tracked) {
+      drift.forget(uid);
+      void checkpoint.save();
+    }
+    if (!tracked || !facts) return 'done';
+    if (isPolling.delete(tracked))
+      tracked.changedAt = Math.max(tracked.changedAt, performance.now() - SCAN_AGE_MS);
+    const stopTimer = metrics.reconcileSeconds.startTimer();
+    const outcome = await (farewell ? withdraw(node, tracked, farewell) : reconcile(node, tracked, facts));
+    stopTimer();
+    record(tracked, outcome);
+    if (outcome.again === 'retry') isPolling.add(tracked);
+    return outcome.again;
+  }
+
+  function record(tracked: TrackedPod, { verdict, repair }: Outcome): void {
+    if (repair) {
+      metrics.repairs.inc();
+      log.warn({ pod: nameOf(tracked), ...repair }, 'repaired the rules');
+    }
+    if (verdict && verdict.reason !== tracked.verdict?.reason) {
+      log.info({ pod: nameOf(tracked), reason: verdict.reason }, verdict.message);
+    }
+    if (verdict ?? tracked.verdict) void checkpoint.save();
+    tracked.verdict = verdict;
+    void reporter.report(tracked, repair);
+  }
+
+  async function reconcileAll(): Promise<void> {
+    await Promise.all([...pods.values()].map((tracked) => enqueue(tracked)));
+  }
+
+  return {
+    store,
+    metrics,
+    async restore(): Promise<boolean> {
+      const snapshot = await checkpoint.load();
+      facts = snapshot?.facts;
+      for (const saved of snapshot?.pods ?? []) store.restore(saved);
+      return snapshot !== undefined;
+    },
+    setFacts(next): void {
+      facts = next;
+      void reconcileAll().then(checkpoint.save);
+    },
+    reconcile: enqueue,
+    reconcileAll,
+    async leave(why): Promise<void> {
+      farewell = { reason: 'AgentLeft', message: `the agent removed the rules, as ${why}` };
+      await reconcileAll();
+      await Promise.all([
+        checkpoint.discard(),
+        ...[...pods.values()].map((tracked) => reporter.report(tracked)),
+      ]);
+    },
+    save: checkpoint.save,
+  };
+}

@@ -1,0 +1,77 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import { type Api, ApiError } from '../lib/kube/api.ts';
+import { watchCollection } from '../lib/kube/watch.ts';
+import type { Logger } from '../lib/log.ts';
+import { NODE_LABEL } from '../lib/policy/reasons.ts';
+
+// Tells a SIGTERM that means "leave for good" from an upgrade, an eviction or a reboot.
+
+export interface Home {
+  readonly nodeName: string;
+  readonly namespace: string;
+  /** The agent's DaemonSet, and the ConfigMap of the same name. Unset where no DaemonSet runs it. */
+  readonly daemonSet: string | undefined;
+}
+
+const TIMEOUT_MS = 4000;
+const DELETION_NEWS_MS = 2000;
+
+const Stored = v.object({
+  metadata: v.object({
+    labels: v.nullish(v.record(v.string(), v.string()), {}),
+    deletionTimestamp: v.nullish(v.string()),
+  }),
+});
+
+/** Returns a function that says why the agent is leaving, if the API confirms that it is. */
+export function watchForDeparture(
+  api: Api,
+  { nodeName, namespace, daemonSet }: Home,
+  log: Logger,
+): () => Promise<string | undefined> {
+  // An uninstall revokes our permissions before the SIGTERM comes, but a watch that is already open stays open.
+  // It is on the ConfigMap, as each change to the DaemonSet's status would go to every node.
+  let isConfigMapDeleted = false;
+  if (daemonSet !== undefined) {
+    watchCollection(api, {
+      path: `/api/v1/namespaces/${namespace}/configmaps`,
+      fieldSelector: `metadata.name=${daemonSet}`,
+      log,
+      parse: () => true,
+      onChange(_, exists) {
+        isConfigMapDeleted = !exists;
+      },
+      onSynced() {},
+    });
+  }
+
+  const read = async (path: string): Promise<v.InferOutput<typeof Stored>['metadata']> =>
+    v.parse(Stored, await api.request({ path, timeoutMs: TIMEOUT_MS })).metadata;
+
+  const lostLabel = (): Promise<boolean> =>
+    read(`/api/v1/nodes/${nodeName}`).then(
+      ({ labels }) => labels[NODE_LABEL] !== 'true',
+      () => false,
+    );
+
+  async function isUninstalled(): Promise<boolean> {
+    if (daemonSet === undefined) return false;
+    try {
+      return Boolean(
+        (await read(`/apis/apps/v1/namespaces/${namespace}/daemonsets/${daemonSet}`)).deletionTimestamp,
+      );
+    } catch (error) {
+      if (!(error instanceof ApiError)) return false;
+      if (error.status !== 401 && error.status !== 403) return error.status === 404;
+      if (!isConfigMapDeleted) await sleep(DELETION_NEWS_MS);
+      return isConfigMapDeleted;
+    }
+  }
+
+  return async () => {
+    const [unlabelled, uninstalled] = await Promise.all([lostLabel(), isUninstalled()]);
+    if (uninstalled) return 'kube-detour was uninstalled';
+    return unlabelled ? `node ${nodeName} lost the label ${NODE_LABEL}=true` : undefined;
+  };
+}

@@ -1,0 +1,28 @@
+import { sameEndpoint } from '../lib/rules/endpoint.ts';
+import { AMBIENT_MARK, type Redirect } from '../lib/rules/redirect.ts';
+import { type Flow, findFlows } from './kernel/flows.ts';
+import type { Namespace } from './kernel/namespace.ts';
+import { type PodProcess, uidInPod } from './processes.ts';
+
+/** The open connections to the apiserver that the Redirect is meant for: all but the excluded UIDs'. */
+export function appFlows(namespace: Namespace, redirect: Redirect, processes: readonly PodProcess[]): Flow[] {
+  const flows = namespace.inside(() => findFlows(redirect.routes.map(({ apiserver }) => apiserver)));
+  const pid = processes[0]?.pid;
+  return flows.filter(({ hostUid, mark }) => {
+    const uid = pid === undefined ? hostUid : uidInPod(pid, hostUid);
+    // Where the owner cannot be told it may be the proxy, whose connections are never cut.
+    return (
+      uid !== undefined &&
+      !redirect.excludedUids.some((it) => it === uid) &&
+      (mark & AMBIENT_MARK.mask) !== AMBIENT_MARK.value
+    );
+  });
+}
+
+export function isDirect({ peer, actual }: Flow): boolean {
+  return sameEndpoint(peer, actual);
+}
+
+export function reachesProxy({ actual }: Flow, { routes }: Redirect): boolean {
+  return routes.some(({ proxy }) => sameEndpoint(proxy, actual));
+}

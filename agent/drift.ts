@@ -1,0 +1,98 @@
+import type { Logger } from '../lib/log.ts';
+import { isUnchanged } from './enforcer.ts';
+import type { OpenNamespace } from './kernel/namespace.ts';
+import type { Notification } from './kernel/notifications.ts';
+import { reopen } from './sandbox.ts';
+import type { TrackedPod } from './tracked-pod.ts';
+
+// Notices what no Pod event tells: rules that changed, and sandboxes that came or went.
+
+export interface DriftOptions {
+  readonly pods: ReadonlyMap<string, TrackedPod>;
+  readonly open: OpenNamespace;
+  readonly sweepMs: number;
+  readonly log: Logger;
+  /** Asks for a pass over the pod. */
+  readonly suspect: (tracked: TrackedPod) => void;
+}
+
+export interface Drift {
+  readonly listen: (tracked: TrackedPod, nsid: number) => void;
+  readonly forget: (uid: string) => void;
+  readonly hear: (notification: Notification) => void;
+}
+
+/** iptables-legacy sends no notifications, so its pods are swept at least this often. */
+const LEGACY_SWEEP_MS = 2000;
+const MAX_WRITERS = 3;
+
+export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions): Drift {
+  const uidByNsid = new Map<number, string>();
+  const nsidByUid = new Map<string, number>();
+
+  function forget(uid: string): void {
+    const nsid = nsidByUid.get(uid);
+    nsidByUid.delete(uid);
+    // Its number may be a newer pod's by now.
+    if (nsid !== undefined && uidByNsid.get(nsid) === uid) uidByNsid.delete(nsid);
+  }
+
+  function lookAfresh(tracked: TrackedPod): void {
+    tracked.changedAt = performance.now();
+    suspect(tracked);
+  }
+
+  function isIntact({ sandbox, verification }: TrackedPod): boolean {
+    const namespace = reopen(open, sandbox);
+    try {
+      return namespace !== undefined && (!verification || isUnchanged(namespace, verification));
+    } finally {
+      namespace?.close();
+    }
+  }
+
+  function sweep(selected: (tracked: TrackedPod) => boolean): void {
+    for (const tracked of pods.values()) {
+      try {
+        if (tracked.sandbox && selected(tracked) && !isIntact(tracked)) lookAfresh(tracked);
+      } catch {
+        lookAfresh(tracked); // The pass meets the same error, and reports it.
+      }
+    }
+  }
+
+  function hear(notification: Notification): void {
+    if (notification.kind === 'overflow') {
+      log.warn('the kernel dropped notifications; checking every pod');
+      // After an overflow the kernel drops silently until the socket is empty, so one sweep now is not enough.
+      for (const delayMs of [0, 1000]) setTimeout(() => sweep(() => true), delayMs);
+      return;
+    }
+    const tracked = pods.get(uidByNsid.get(notification.nsid) ?? '');
+    if (notification.kind === 'namespace-added') {
+      if (!tracked)
+        for (const it of pods.values()) if (it.verdict?.reason === 'WaitingForSandbox') lookAfresh(it);
+    } else if (tracked && notification.kind === 'commit') {
+      // Old news, such as our own commit. If the nsid has a new namespace, `namespace-gone` has said so.
+      if (notification.generation <= (tracked.verification?.fingerprint?.generation ?? 0)) return;
+      tracked.writers = [...new Set([...(tracked.writers ?? []), notification.writer])].slice(-MAX_WRITERS);
+      suspect(tracked);
+    } else if (tracked) lookAfresh(tracked);
+  }
+
+  setInterval(() => sweep(() => true), sweepMs);
+  setInterval(
+    () => sweep(({ verification }) => verification?.backend === 'iptables-legacy'),
+    LEGACY_SWEEP_MS,
+  );
+
+  return {
+    listen({ pod: { metadata } }, nsid): void {
+      forget(metadata.uid);
+      uidByNsid.set(nsid, metadata.uid);
+      nsidByUid.set(metadata.uid, nsid);
+    },
+    forget,
+    hear,
+  };
+}

@@ -1,0 +1,119 @@
+import type { Verdict } from '../lib/policy/reasons.ts';
+import type { BackendChoice } from '../lib/rules/backend.ts';
+import { type Endpoint, sameEndpoint, uniqueEndpoints } from '../lib/rules/endpoint.ts';
+import { describeRedirect, type Redirect } from '../lib/rules/redirect.ts';
+import { heldRedirect, type Survey } from '../lib/rules/survey.ts';
+import { endBypassingFlows, findDamage, isUnchanged, look, type Site, writeRules } from './enforcer.ts';
+import { createTokenBucket } from './token-bucket.ts';
+import type { Enrolment, Limits, TrackedPod } from './tracked-pod.ts';
+import type { Again } from './work-queue.ts';
+
+// Keeps one Redirect in one namespace: decides whether to look, whether it is a repair, and whether it may be.
+
+export interface Goal {
+  readonly owner: Enrolment['owner'];
+  readonly backend: BackendChoice;
+  /** The addresses that the cluster and the administrator list today. */
+  readonly listed: readonly Endpoint[];
+  /** The Redirect, once it is known which further addresses init has redirected. */
+  redirectWith(initApiservers: readonly Endpoint[]): Redirect;
+}
+
+export interface Repair {
+  readonly damage: readonly string[];
+  readonly writers: readonly string[];
+}
+
+export interface Kept {
+  /** Set where the rules cannot be relied on. */
+  readonly problem?: Verdict;
+  readonly repair?: Repair;
+  readonly again: Again;
+}
+
+export const REPAIR_BURST = 10;
+const REPAIRS_PER_SECOND = 1;
+const READ_BURST = 50;
+const READS_PER_SECOND = 5;
+
+/** Long enough that the condition does not flap while the fight goes on. */
+const CONTESTED_MS = 10_000;
+
+export async function keepRules(site: Site, tracked: TrackedPod, goal: Goal): Promise<Kept> {
+  const { namespace } = site;
+  const previous = tracked.enrolment?.sandboxId === namespace.id ? tracked.enrolment : undefined;
+  const verification = previous && tracked.verification;
+  const known = tracked.enrolment?.initApiservers ?? [];
+  if (verification && describeRedirect(previous.redirect) === describeRedirect(goal.redirectWith(known))) {
+    if (isUnchanged(namespace, verification)) return standing(tracked);
+    const waitMs = limitsOf(tracked).reads();
+    if (waitMs > 0) return { ...standing(tracked), again: waitMs };
+  }
+
+  const before = await look(namespace);
+  const damage = damageIn(before.survey, tracked, previous, goal);
+  const waitMs = damage.length > 0 ? limitsOf(tracked).repairs() : 0;
+  if (waitMs > 0) {
+    limitsOf(tracked).contestedUntil = performance.now() + CONTESTED_MS;
+    return { ...standing(tracked), again: waitMs };
+  }
+
+  const initApiservers =
+    goal.owner === 'init' ? uniqueEndpoints([...known, ...addedByInit(before.survey, tracked, goal)]) : [];
+  const redirect = goal.redirectWith(initApiservers);
+  const writers = tracked.writers ?? [];
+  tracked.writers = undefined;
+  tracked.verification = await writeRules(site, before, redirect, goal.backend);
+  tracked.enrolment = { sandboxId: namespace.id, owner: goal.owner, redirect, initApiservers };
+  const wrote = tracked.verification.fingerprint !== before.fingerprint;
+  // Our own commit was heard too. Where others' came with it, the next pass reads them back.
+  if (wrote && tracked.verification.fingerprint) tracked.writers = undefined;
+  if (wrote || !verification)
+    endBypassingFlows(site, redirect, !previous && !before.survey.some((it) => it.holdsRules));
+  const kept = { ...standing(tracked), repair: damage.length > 0 ? { damage, writers } : undefined };
+  return tracked.verification.fingerprint ? kept : { ...kept, again: 0 };
+}
+
+/** How the rules stand, as far as is known. */
+function standing({ verification, limits }: TrackedPod): Kept {
+  const contestedMs = (limits?.contestedUntil ?? 0) - performance.now();
+  if (contestedMs > 0) {
+    const message = `something in the pod keeps changing the rules, so they are mended only once a second: stop it, or exempt kube-detour's rules from it`;
+    return { problem: { reason: 'Contested', message }, again: contestedMs };
+  }
+  const shadow = verification?.shadows[0];
+  return {
+    problem: shadow === undefined ? undefined : { reason: 'Shadowed', message: shadow },
+    again: 'done',
+  };
+}
+
+function limitsOf(tracked: TrackedPod): Limits {
+  tracked.limits ??= {
+    reads: createTokenBucket(READ_BURST, READS_PER_SECOND),
+    repairs: createTokenBucket(REPAIR_BURST, REPAIRS_PER_SECOND),
+    contestedUntil: 0,
+  };
+  return tracked.limits;
+}
+
+/** Only rules that should be there already can be damaged: those of our last pass, or those of init. */
+function damageIn(
+  survey: Survey,
+  tracked: TrackedPod,
+  previous: Enrolment | undefined,
+  goal: Goal,
+): readonly string[] {
+  if (previous) return findDamage(survey, previous.redirect);
+  return goal.owner === 'init' && !tracked.enrolment ? findDamage(survey) : [];
+}
+
+/** Intact rules with addresses that are neither ours nor the cluster's come from init, which resolves names. */
+function addedByInit(survey: Survey, { enrolment }: TrackedPod, { listed }: Goal): Endpoint[] {
+  const held = heldRedirect(survey);
+  if (!held || findDamage(survey, held).length > 0) return [];
+  const ours = [...listed, ...(enrolment?.redirect.routes ?? []).map(({ apiserver }) => apiserver)];
+  return held.routes
+    .map(({ apiserver }) => apiserver)
+    .filter((address) => !ours.some((it) => sameEndpoint(it, address)));
+}

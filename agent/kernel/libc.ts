@@ -1,0 +1,117 @@
+import { getSystemErrorName } from 'node:util';
+import koffi from 'koffi';
+
+// The system calls that Node lacks. Structures are laid out for 64-bit little-endian Linux.
+
+export const AF = { INET: 2, INET6: 10, NETLINK: 16 } as const;
+export const SOL_SOCKET = 1;
+
+const SOCK_DGRAM = 2;
+const O_CLOEXEC = 0x80000;
+const MSG_DONTWAIT = 0x40;
+const CLONE_NEWNET = 0x40000000;
+const NS_GET_USERNS = 0xb701;
+const POLLIN = 1;
+
+const libc = koffi.load('libc.so.6');
+
+type Argument = number | Buffer;
+
+/** Binds a function that returns -1 on failure, which becomes an error with a `code` like Node's own. */
+function call(prototype: string): (...args: Argument[]) => number {
+  const native = libc.func(prototype);
+  const name = /(\w+)\(/.exec(prototype)?.[1];
+  return (...args) => {
+    const result = Number(native(...args));
+    if (result === -1) throw systemError(`${name}`, koffi.errno());
+    return result;
+  };
+}
+
+export function systemError(what: string, errno: number): Error {
+  const code = getSystemErrorName(-errno);
+  return Object.assign(new Error(`${what} failed with ${code}`), { code });
+}
+
+const sys = {
+  socket: call('int socket(int, int, int)'),
+  bind: call('int bind(int, void *, uint32_t)'),
+  setsockopt: call('int setsockopt(int, int, int, void *, uint32_t)'),
+  getsockopt: call('int getsockopt(int, int, int, void *, void *)'),
+  send: call('long send(int, void *, size_t, int)'),
+  recvmsg: call('long recvmsg(int, void *, int)'),
+  setns: call('int setns(int, int)'),
+  ioctl: call('int ioctl(int, unsigned long)'),
+  eventfd: call('int eventfd(unsigned int, int)'),
+};
+const poll = libc.func('int poll(void *, unsigned long, int)');
+
+export function u32(value: number): Buffer {
+  const bytes = Buffer.allocUnsafe(4);
+  bytes.writeUInt32LE(value >>> 0);
+  return bytes;
+}
+
+/** A C structure of pointers and sizes. The caller keeps the buffers alive while the kernel uses it. */
+export function pointers(...fields: Argument[]): Buffer {
+  const values = fields.map((field) => (typeof field === 'number' ? BigInt(field) : koffi.address(field)));
+  return Buffer.from(BigUint64Array.from(values).buffer);
+}
+
+export function openSocket(family: number, protocol: number): number {
+  return sys.socket(family, SOCK_DGRAM | O_CLOEXEC, protocol);
+}
+
+export function bindSocket(fd: number, address: Buffer): void {
+  sys.bind(fd, address, address.length);
+}
+
+export function setOption(fd: number, level: number, option: number, value: Buffer): void {
+  sys.setsockopt(fd, level, option, value, value.length);
+}
+
+/** `value` is both question and answer. */
+export function getOption(fd: number, level: number, option: number, value: Buffer): Buffer {
+  sys.getsockopt(fd, level, option, value, u32(value.length));
+  return value;
+}
+
+export function send(fd: number, data: Buffer): void {
+  sys.send(fd, data, data.length, 0);
+}
+
+const inbox = Buffer.alloc(64 * 1024);
+const control = Buffer.alloc(128);
+const vector = pointers(inbox, inbox.length);
+
+/** One datagram, and the integer in its first control message. Throws EAGAIN rather than wait. */
+export function receive(fd: number): { data: Buffer; ancillary: number | undefined } {
+  const header = pointers(0, 0, vector, 1, control, control.length, 0);
+  const length = sys.recvmsg(fd, header, MSG_DONTWAIT);
+  const hasControl = header.readUInt32LE(40) > 0;
+  return {
+    data: Buffer.from(inbox.subarray(0, length)),
+    ancillary: hasControl ? control.readInt32LE(16) : undefined,
+  };
+}
+
+/** Moves the calling thread, and only it. */
+export function enterNetns(fd: number): void {
+  sys.setns(fd, CLONE_NEWNET);
+}
+
+export function openOwningUserns(fd: number): number {
+  return sys.ioctl(fd, NS_GET_USERNS);
+}
+
+export function openEventFd(): number {
+  return sys.eventfd(0, O_CLOEXEC);
+}
+
+/** Waits on a thread of Node's pool, as Node's event loop cannot watch a foreign descriptor. */
+export function whenReadable(fds: readonly number[]): Promise<void> {
+  const entries = Buffer.concat(fds.flatMap((fd) => [u32(fd), u32(POLLIN)]));
+  return new Promise((resolve) => {
+    poll.async(entries, fds.length, -1, () => resolve());
+  });
+}

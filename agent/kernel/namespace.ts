@@ -1,0 +1,178 @@
+import { closeSync, fstatSync, openSync, readFileSync, statSync } from 'node:fs';
+import type { Ip } from '../../lib/rules/endpoint.ts';
+import { codeOf } from '../../lib/rules/errors.ts';
+import { type Run, run } from '../../lib/rules/exec.ts';
+import {
+  descriptorPath,
+  lacksLegacyTables,
+  type Netns,
+  openNamespace,
+  runThroughNsenter,
+} from '../../lib/rules/netns.ts';
+import { hasNftTables } from './fingerprint.ts';
+import { AF, enterNetns, getOption, openOwningUserns, openSocket, SOL_SOCKET, u32 } from './libc.ts';
+import {
+  attribute,
+  DUMP,
+  familyHeader,
+  ipFromBytes,
+  NETLINK,
+  readAttributes,
+  withNetlink,
+} from './netlink.ts';
+
+/** A pod's network namespace. Holding it keeps it alive, so it is closed at the end of each piece of work. */
+export interface Namespace {
+  readonly path: string;
+  /** Never the same for two namespaces of one machine, across reboots too. */
+  readonly id: string;
+  /** For lib/rules. */
+  readonly netns: Netns;
+  /** Runs synchronous code inside. Sockets opened there, and children started there, stay there. */
+  inside<T>(work: () => T): T;
+  /** Its addresses, besides loopback and link-local ones. */
+  addresses(): Ip[];
+  /** The number by which the node's netlink events name it. The kernel reuses these. */
+  nsid(): number;
+  close(): void;
+}
+
+/** Undefined where the path is gone, is no network namespace, or is the node's own. */
+export type OpenNamespace = (path: string) => Namespace | undefined;
+
+const SO_NETNS_COOKIE = 71;
+const RTM = { GETADDR: 22, NEWNSID: 88, GETNSID: 90 } as const;
+const IFA = { ADDRESS: 1, LOCAL: 2 } as const;
+export const NETNSA = { NSID: 1, FD: 3 } as const;
+const SCOPE_UNIVERSE = 0;
+
+export function createNamespaceOpener(): OpenNamespace {
+  const home = openSync('/proc/self/ns/net', 'r');
+  const nodeInode = fstatSync(home).ino;
+  const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
+  checkAccess(home, nodeInode);
+
+  return (path) => {
+    let fd: number;
+    try {
+      fd = openNamespace(path);
+    } catch {
+      return undefined;
+    }
+    try {
+      const inode = fstatSync(fd).ino;
+      if (inode !== nodeInode) return describe(path, fd, home, `${bootId}/${inode}`);
+    } catch (error) {
+      if (codeOf(error) !== 'EINVAL') {
+        closeSync(fd);
+        throw error;
+      }
+    }
+    closeSync(fd);
+    return undefined;
+  };
+}
+
+function checkAccess(home: number, nodeInode: number): void {
+  try {
+    enterNetns(home);
+  } catch {
+    throw new Error("cannot enter pods' network namespaces: run as UID 0 with the SYS_ADMIN capability");
+  }
+  let initInode: number;
+  try {
+    initInode = statSync('/proc/1/ns/net').ino;
+  } catch {
+    throw new Error(
+      "cannot read other processes' namespaces: add the SYS_PTRACE capability, and lift AppArmor",
+    );
+  }
+  if (initInode !== nodeInode)
+    throw new Error("this is not the node's network namespace: set hostNetwork and hostPID");
+}
+
+function describe(path: string, fd: number, home: number, name: string): Namespace {
+  let ownerFd: number | undefined;
+
+  function inside<T>(work: () => T): T {
+    enterNetns(fd);
+    try {
+      return work();
+    } finally {
+      returnHome(home);
+    }
+  }
+
+  function ownerRun(): Run | undefined {
+    ownerFd ??= openOwningUserns(fd);
+    if (fstatSync(ownerFd).ino === statSync('/proc/self/ns/user').ino) return undefined;
+    return runThroughNsenter([`--net=${descriptorPath(fd)}`, `--user=${descriptorPath(ownerFd)}`]);
+  }
+
+  return {
+    path,
+    id: `${name}/${inside(cookie)}`,
+    netns: {
+      // Node forks within the call, so the child is born inside. That saves running nsenter.
+      run: (...args) => inside(() => run(...args)),
+      ownerRun,
+      lacksNftTables: () => !inside(hasNftTables),
+      lacksLegacyTables: (family) => inside(() => lacksLegacyTables('/proc/thread-self', family)),
+      isInitial: false,
+    },
+    inside,
+    addresses: () => inside(addresses),
+    nsid: () => nsid(fd),
+    close(): void {
+      closeSync(fd);
+      if (ownerFd !== undefined) closeSync(ownerFd);
+    },
+  };
+}
+
+function returnHome(home: number): void {
+  try {
+    enterNetns(home);
+  } catch {
+    // Carrying on would send our API traffic, and our next rules, into that pod.
+    process.abort();
+  }
+}
+
+/** Inode numbers are reused at once; cookies never are. Kernels before 5.14 have none. */
+function cookie(): bigint {
+  const socket = openSocket(AF.NETLINK, NETLINK.ROUTE);
+  try {
+    return getOption(socket, SOL_SOCKET, SO_NETNS_COOKIE, Buffer.alloc(8)).readBigUInt64LE();
+  } catch {
+    return 0n;
+  } finally {
+    closeSync(socket);
+  }
+}
+
+function addresses(): Ip[] {
+  return withNetlink(NETLINK.ROUTE, (ask) => ask(RTM.GETADDR, DUMP, Buffer.alloc(8))).flatMap((body) => {
+    const attributes = readAttributes(body.subarray(8));
+    const bytes = attributes.get(IFA.LOCAL) ?? attributes.get(IFA.ADDRESS);
+    return (body[3] === SCOPE_UNIVERSE && bytes && ipFromBytes(bytes)) || [];
+  });
+}
+
+function nsid(fd: number): number {
+  return withNetlink(NETLINK.ROUTE, (ask) => {
+    const subject = [familyHeader(0), attribute(NETNSA.FD, u32(fd))];
+    const current = (): number =>
+      readAttributes(ask(RTM.GETNSID, 0, ...subject)[0]?.subarray(4))
+        .get(NETNSA.NSID)
+        ?.readInt32LE() ?? -1;
+    const known = current();
+    if (known >= 0) return known;
+    try {
+      ask(RTM.NEWNSID, 0, ...subject, attribute(NETNSA.NSID, u32(-1)));
+    } catch (error) {
+      if (codeOf(error) !== 'EEXIST') throw error;
+    }
+    return current();
+  });
+}

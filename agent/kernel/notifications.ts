@@ -1,0 +1,126 @@
+import { writeSync } from 'node:fs';
+import { codeOf, messageOf } from '../../lib/rules/errors.ts';
+import { NFT_MSG, NFTA_GEN } from './fingerprint.ts';
+import {
+  AF,
+  bindSocket,
+  openEventFd,
+  openSocket,
+  pointers,
+  receive,
+  SOL_SOCKET,
+  setOption,
+  u32,
+  whenReadable,
+} from './libc.ts';
+import { NETNSA } from './namespace.ts';
+import { type Message, NETLINK, readAttributes, splitMessages } from './netlink.ts';
+
+export type Notification =
+  /** Somebody committed nftables or iptables-nft rules in a pod. */
+  | { readonly kind: 'commit'; readonly nsid: number; readonly generation: number; readonly writer: string }
+  | { readonly kind: 'namespace-added' | 'namespace-gone'; readonly nsid: number }
+  /** The kernel dropped notifications. */
+  | { readonly kind: 'overflow' };
+
+const SOL_NETLINK = 270;
+const NETLINK_LISTEN_ALL_NSID = 8;
+const SO_ATTACH_FILTER = 26;
+const SO_RCVBUFFORCE = 33;
+const NFNLGRP_NFTABLES = 7;
+const RTNLGRP_NSID = 28;
+const RTM_NEWNSID = 88;
+const BUFFER_BYTES = 8 * 2 ** 20;
+
+/** So that a pod which commits without pause cannot keep the event loop to itself. */
+const BATCH = 256;
+
+/** Hears every pod from the node's namespace, and so keeps none of them alive. Runs until the process exits. */
+export function listenToKernel(
+  notify: (notification: Notification) => void,
+  bufferBytes = BUFFER_BYTES,
+): void {
+  const commits = subscribe(NETLINK.NETFILTER, NFNLGRP_NFTABLES, bufferBytes);
+  const namespaces = subscribe(NETLINK.ROUTE, RTNLGRP_NSID, bufferBytes);
+  try {
+    setOption(commits, SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, u32(1));
+  } catch (error) {
+    throw new Error(
+      `cannot hear rule changes in pods (${messageOf(error)}): add the NET_BROADCAST capability`,
+    );
+  }
+  keepOnlyGenerations(commits);
+
+  // Node does not exit while a thread of its pool is blocked.
+  const alarm = openEventFd();
+  process.once('exit', () => writeSync(alarm, pointers(1)));
+
+  void (async () => {
+    for (;;) {
+      await whenReadable([commits, namespaces, alarm]);
+      drain(namespaces, readNamespaceChange, notify);
+      drain(commits, readCommit, notify);
+    }
+  })();
+}
+
+function subscribe(protocol: number, group: number, bufferBytes: number): number {
+  try {
+    const fd = openSocket(AF.NETLINK, protocol);
+    setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, u32(bufferBytes));
+    bindSocket(fd, Buffer.concat([u32(AF.NETLINK), u32(0), u32(1 << (group - 1))]));
+    return fd;
+  } catch (error) {
+    throw new Error(`cannot listen to netlink (${messageOf(error)}): add the NET_ADMIN capability`);
+  }
+}
+
+/** A commit is a message for each rule and then NEWGEN. kube-proxy's can be thousands, so the kernel drops the rest. */
+function keepOnlyGenerations(fd: number): void {
+  const instruction = (code: number, ifFalse: number, operand: number): Buffer[] => [
+    u32(code | (ifFalse << 24)),
+    u32(operand),
+  ];
+  const program = Buffer.concat([
+    ...instruction(0x28, 0, 4), // Load nlmsg_type, as big-endian.
+    ...instruction(0x15, 1, u32(NFT_MSG.NEWGEN).readUInt16BE()), // Unless it is NEWGEN, skip one.
+    ...instruction(0x06, 0, 0xffff), // Keep.
+    ...instruction(0x06, 0, 0), // Drop.
+  ]);
+  setOption(fd, SOL_SOCKET, SO_ATTACH_FILTER, pointers(program.length / 8, program));
+}
+
+type Reader = (message: Message, nsid: number | undefined) => Notification | undefined;
+
+function drain(fd: number, read: Reader, notify: (notification: Notification) => void): void {
+  for (let count = 0; count < BATCH; count++) {
+    let datagram: ReturnType<typeof receive>;
+    try {
+      datagram = receive(fd);
+    } catch (error) {
+      if (codeOf(error) === 'EAGAIN') return;
+      notify({ kind: 'overflow' });
+      continue;
+    }
+    for (const message of splitMessages(datagram.data)) {
+      const notification = read(message, datagram.ancillary);
+      if (notification) notify(notification);
+    }
+  }
+}
+
+const readCommit: Reader = ({ body }, nsid) => {
+  if (nsid === undefined) return undefined; // The node's own.
+  const attributes = readAttributes(body.subarray(4));
+  const generation = attributes.get(NFTA_GEN.ID)?.readUInt32BE() ?? 0;
+  // A process chooses its own name.
+  const writer = (attributes.get(NFTA_GEN.PROC_NAME)?.toString('latin1') ?? '').replace(/[^\w.:+-]/g, '');
+  return { kind: 'commit', nsid, generation, writer };
+};
+
+const readNamespaceChange: Reader = ({ type, body }) => {
+  const nsid = readAttributes(body.subarray(4)).get(NETNSA.NSID)?.readInt32LE();
+  return nsid === undefined
+    ? undefined
+    : { kind: type === RTM_NEWNSID ? 'namespace-added' : 'namespace-gone', nsid };
+};

@@ -1,0 +1,115 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Api } from '../lib/kube/api.ts';
+import { readAnnotations } from '../lib/policy/annotations.ts';
+import { intentOf } from '../lib/policy/intent.ts';
+import { runtimeUid } from '../lib/policy/pod.ts';
+import { isVerdict, REASONS } from '../lib/policy/reasons.ts';
+import type { Settings } from '../lib/policy/settings.ts';
+import { messageOf } from '../lib/rules/errors.ts';
+import type { OpenNamespace } from './kernel/namespace.ts';
+import { fetchPod } from './live-pod.ts';
+import type { NriOptions, Sandbox } from './nri/plugin.ts';
+import type { PodStore } from './pod-store.ts';
+import type { TrackedPod } from './tracked-pod.ts';
+
+// NRI as one more trigger, and one more source of namespace paths, for the same reconciler.
+
+export interface SandboxHooks {
+  readonly api: Api;
+  readonly settings: Settings;
+  readonly store: PodStore;
+  readonly open: OpenNamespace;
+  /** Resolves after a pass over the pod. */
+  reconcile(tracked: TrackedPod, urgent: boolean): Promise<void>;
+}
+
+/** The runtime makes no other sandbox meanwhile, and after 2 s it carries on without us. */
+const DEADLINE_MS = 1200;
+const REQUEST_MS = 500;
+
+export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbox' | 'onSynchronize'> {
+  const { api, settings, store, open } = hooks;
+
+  const cached = ({ uid }: Sandbox): TrackedPod | undefined =>
+    store.byUid.get(uid) ?? [...store.byUid.values()].find(({ pod }) => runtimeUid(pod) === uid);
+
+  async function findPod(sandbox: Sandbox): Promise<TrackedPod> {
+    let cause = 'it has been deleted';
+    if (cached(sandbox)?.isStale !== false) {
+      try {
+        const pod = await fetchPod(api, sandbox, REQUEST_MS);
+        if (runtimeUid(pod) === sandbox.uid && cached(sandbox)?.isStale !== false) store.put(pod);
+      } catch (error) {
+        cause = messageOf(error);
+      }
+    }
+    const tracked = cached(sandbox);
+    if (!tracked) throw new Error(`the Pod cannot be read: ${cause}`);
+    return tracked;
+  }
+
+  /** Throws unless the pod may start. */
+  async function prepare(sandbox: Sandbox, path: string): Promise<void> {
+    const tracked = await findPod(sandbox);
+    const intent = intentOf(tracked.pod, settings);
+    if (!intent || (!isVerdict(intent) && intent.writer)) return;
+    const namespace = open(pathFromNode(path));
+    if (!namespace) throw new Error(`its network namespace ${path} cannot be opened`);
+    namespace.close();
+    tracked.sandbox = { path: namespace.path, id: namespace.id };
+    tracked.changedAt = performance.now();
+    await hooks.reconcile(tracked, true);
+    const { verdict, enrolment } = tracked;
+    if (!verdict || enrolment?.sandboxId === namespace.id) return;
+    // A pod that waits for its own init containers or its proxy has to start to get there.
+    const isStuck =
+      ['refused', 'failed'].includes(REASONS[verdict.reason]) || verdict.reason === 'WaitingForSandbox';
+    if (isStuck) throw new Error(`${verdict.reason}: ${verdict.message}`);
+  }
+
+  return {
+    async onSandbox(sandbox): Promise<void> {
+      const wish = readAnnotations(sandbox.annotations, settings).kind;
+      const optedIn = wish === 'on' || wish === 'invalid';
+      const mayBeSelected =
+        wish === 'unset' && settings.allPods?.excludeNamespaces.includes(sandbox.namespace) === false;
+      // A pod injected earlier keeps its rules whatever its annotations say now.
+      const isKnown = store.byUid.get(sandbox.uid)?.verdict !== undefined;
+      if (sandbox.netnsPath === undefined || !(optedIn || mayBeSelected || isKnown)) return;
+      try {
+        await withDeadline(prepare(sandbox, sandbox.netnsPath));
+      } catch (error) {
+        if (optedIn)
+          throw new Error(
+            `kube-detour holds this pod back, as its rules are not written: ${messageOf(error)}`,
+          );
+      }
+    },
+    onSynchronize(sandboxes): void {
+      for (const sandbox of sandboxes) {
+        const tracked = cached(sandbox);
+        if (!tracked || sandbox.netnsPath === undefined) continue;
+        tracked.listedPath = pathFromNode(sandbox.netnsPath);
+        tracked.changedAt = performance.now();
+        void hooks.reconcile(tracked, false);
+      }
+    },
+  };
+}
+
+/** Reaches the runtime's bind mount with no mount of our own. /var/run is a link that would lead back to our root. */
+function pathFromNode(path: string): string {
+  return path.startsWith('/proc/') ? path : `/proc/1/root${path.replace(/^\/var\/run\//, '/run/')}`;
+}
+
+async function withDeadline(work: Promise<void>): Promise<void> {
+  const done = new AbortController();
+  const deadline = sleep(DEADLINE_MS, undefined, { signal: done.signal }).then(() => {
+    throw new Error(`that took over ${DEADLINE_MS} ms; see the log of this node's agent`);
+  });
+  try {
+    await Promise.race([work, deadline]);
+  } finally {
+    done.abort();
+  }
+}

@@ -1,0 +1,117 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import type { Uid } from '../lib/rules/uid.ts';
+import { type Membership, parseCgroup } from './cgroup.ts';
+
+export interface PodProcess {
+  readonly pid: number;
+  readonly containerId: string;
+  /** In clock ticks since boot. It tells a process from a later one with the same PID. */
+  readonly startedAt: number;
+}
+
+export interface ProcessIndex {
+  /**
+   * A pod's live processes, oldest first. One scan serves all pods: /proc is read again only if the last scan
+   * is older than `notBefore`, a `performance.now()` time.
+   */
+  processesOf(podUid: string, notBefore: number): PodProcess[];
+}
+
+interface Stranger {
+  readonly firstSeen: number;
+  lastRead: number;
+}
+
+/** A pod can fork without limit. Its sandbox and its containers' first processes are among the oldest. */
+const MAX_PROCESSES = 512;
+const MAX_REREAD_MS = 30_000;
+
+export function createProcessIndex(): ProcessIndex {
+  const members = new Map<number, PodProcess & Membership>();
+  const strangers = new Map<number, Stranger>();
+  let byPod = new Map<string, PodProcess[]>();
+  let scannedAt = -Infinity;
+
+  function classify(pid: number): void {
+    const stranger = strangers.get(pid) ?? { firstSeen: scannedAt, lastRead: scannedAt };
+    // A container's first process is forked outside its cgroup and moved in, so the young are read again often.
+    if (scannedAt - stranger.lastRead < Math.min((stranger.lastRead - stranger.firstSeen) / 4, MAX_REREAD_MS))
+      return;
+    const startedAt = startTime(pid);
+    const membership = parseCgroup(readProc(pid, 'cgroup') ?? '');
+    if (membership && startedAt !== undefined) {
+      strangers.delete(pid);
+      members.set(pid, { pid, startedAt, ...membership });
+    } else strangers.set(pid, { ...stranger, lastRead: scannedAt });
+  }
+
+  function scan(): void {
+    scannedAt = performance.now();
+    const pids = new Set(readdirSync('/proc').map(Number).filter(Number.isInteger));
+    for (const known of [members, strangers]) {
+      for (const pid of known.keys()) if (!pids.has(pid)) known.delete(pid);
+    }
+    for (const pid of pids) if (!members.has(pid)) classify(pid);
+    byPod = new Map();
+    for (const member of members.values()) {
+      for (const uid of member.podUids) {
+        const siblings = byPod.get(uid) ?? [];
+        siblings.push(member);
+        byPod.set(uid, siblings);
+      }
+    }
+  }
+
+  function isAlive({ pid, startedAt }: PodProcess): boolean {
+    if (startTime(pid) === startedAt) return true;
+    members.delete(pid);
+    return false;
+  }
+
+  return {
+    processesOf(podUid, notBefore): PodProcess[] {
+      if (scannedAt < notBefore) scan();
+      return oldestOfEach(byPod.get(podUid) ?? []).filter(isAlive);
+    },
+  };
+}
+
+function oldestOfEach(processes: readonly PodProcess[]): PodProcess[] {
+  const sorted = processes.toSorted((a, b) => a.startedAt - b.startedAt || a.pid - b.pid);
+  const firsts = new Set(firstProcesses(sorted));
+  return sorted.filter((process, index) => index < MAX_PROCESSES || firsts.has(process));
+}
+
+/** The first process of each container, from a list that has the oldest first. */
+export function firstProcesses(processes: readonly PodProcess[]): PodProcess[] {
+  return [...new Map(processes.toReversed().map((process) => [process.containerId, process])).values()];
+}
+
+/** The UID that the process's sockets get, as the pod knows it. */
+export function uidOfProcess(pid: number): Uid | undefined {
+  const filesystemUid = /^Uid:(?:\s+\d+){3}\s+(\d+)/m.exec(readProc(pid, 'status') ?? '')?.[1];
+  return filesystemUid === undefined ? undefined : uidInPod(pid, Number(filesystemUid));
+}
+
+/** Translates one of the node's UIDs into the user namespace of a pod's process. */
+export function uidInPod(pid: number, hostUid: number): Uid | undefined {
+  for (const line of (readProc(pid, 'uid_map') ?? '').trim().split('\n')) {
+    const [inside = 0, outside = 0, count = 0] = line.trim().split(/\s+/).map(Number);
+    if (hostUid >= outside && hostUid < outside + count) return (inside + hostUid - outside) as Uid;
+  }
+  return undefined;
+}
+
+function startTime(pid: number): number | undefined {
+  const stat = readProc(pid, 'stat');
+  // The name before the last parenthesis is the process's own choice.
+  return stat === undefined ? undefined : Number(stat.slice(stat.lastIndexOf(')')).split(' ')[20]);
+}
+
+function readProc(pid: number, file: string): string | undefined {
+  try {
+    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+  } catch {
+    return undefined; // It has exited.
+  }
+}

@@ -1,0 +1,95 @@
+import { statSync } from 'node:fs';
+import { type Pod, validIps } from '../lib/policy/pod.ts';
+import type { Verdict } from '../lib/policy/reasons.ts';
+import type { Namespace, OpenNamespace } from './kernel/namespace.ts';
+import type { PodProcess } from './processes.ts';
+
+/** Where a pod's namespace was, and which one it was: a path may come to mean another. */
+export interface SandboxRef {
+  readonly path: string;
+  readonly id: string;
+}
+
+export interface Clues {
+  /** From the last pass, or from the runtime. */
+  readonly known: SandboxRef | undefined;
+  readonly processes: readonly PodProcess[];
+  /** A path from the runtime's list of sandboxes, which may be of an old one. */
+  readonly listedPath: string | undefined;
+  /** Whether the Pod comes from the checkpoint, so that its IP may be that of a former sandbox. */
+  readonly isStale: boolean;
+}
+
+const MAX_CANDIDATES = 16;
+
+export function reopen(open: OpenNamespace, ref: SandboxRef | undefined): Namespace | undefined {
+  const namespace = ref && open(ref.path);
+  if (namespace?.id === ref?.id) return namespace;
+  namespace?.close();
+  return undefined;
+}
+
+/** Opens the namespace of a pod's sandbox, and never the node's. The caller closes it. */
+export function findSandbox(open: OpenNamespace, pod: Pod, clues: Clues): Namespace | Verdict {
+  const podIps = validIps(pod.status.podIPs);
+  const hasPodIp = (namespace: Namespace): boolean => namespace.addresses().some((ip) => podIps.includes(ip));
+  const hasNetwork = (namespace: Namespace): boolean => namespace.addresses().length > 0;
+  const opened: Namespace[] = [];
+  let found: Namespace | Verdict | undefined;
+
+  function choose(): Namespace | Verdict {
+    const known = reopen(open, clues.known);
+    if (known) opened.push(known);
+    if (known && hasPodIp(known)) return known;
+    for (const path of candidatePaths(clues, known)) {
+      const namespace = open(path);
+      if (namespace) opened.push(namespace);
+    }
+    const confirmed = opened.filter(hasPodIp);
+    if (confirmed.length > 0) return sole(confirmed);
+    // The Pod's IP lags its sandbox. Until it catches up, a sandbox is one with a network, if only one has.
+    if (known && hasNetwork(known)) return known;
+    return sole(podIps.length === 0 || clues.isStale ? opened.filter(hasNetwork) : []);
+  }
+
+  try {
+    found = choose();
+    return found;
+  } finally {
+    for (const namespace of opened) if (namespace !== found) namespace.close();
+  }
+}
+
+function sole(namespaces: readonly Namespace[]): Namespace | Verdict {
+  if (namespaces.length > 1) {
+    const message = `${namespaces.length} network namespaces of the pod's processes look like its sandbox, so none was changed`;
+    return { reason: 'SandboxUnclear', message };
+  }
+  return (
+    namespaces[0] ?? {
+      reason: 'WaitingForSandbox',
+      message: "no network namespace with the pod's IP is on the node yet",
+    }
+  );
+}
+
+/** One path for each distinct namespace: that of its oldest process, which is likeliest to last. */
+function candidatePaths({ processes, listedPath }: Clues, known: Namespace | undefined): string[] {
+  const seen = new Set([known && inodeOf(known.path), undefined]);
+  const paths = [...processes.map(({ pid }) => `/proc/${pid}/ns/net`), ...(listedPath ? [listedPath] : [])];
+  const isNew = (path: string): boolean => {
+    const inode = inodeOf(path);
+    if (seen.has(inode)) return false;
+    seen.add(inode);
+    return true;
+  };
+  return paths.filter(isNew).slice(0, MAX_CANDIDATES);
+}
+
+function inodeOf(path: string): number | undefined {
+  try {
+    return statSync(path).ino;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,55 @@
+import type { Pod } from '../lib/policy/pod.ts';
+import type { Verdict } from '../lib/policy/reasons.ts';
+import type { BackendName } from '../lib/rules/backend.ts';
+import type { Endpoint } from '../lib/rules/endpoint.ts';
+import type { Redirect } from '../lib/rules/redirect.ts';
+import type { Fingerprint } from './kernel/fingerprint.ts';
+import type { SandboxRef } from './sandbox.ts';
+import type { TokenBucket } from './token-bucket.ts';
+
+/** The rules that a pod was last given. The checkpoint keeps this, with the Pod. */
+export interface Enrolment {
+  readonly sandboxId: string;
+  /** The agent removes only its own. */
+  readonly owner: 'agent' | 'init';
+  readonly redirect: Redirect;
+  /** Addresses that init redirected and the cluster does not list. */
+  readonly initApiservers: readonly Endpoint[];
+}
+
+/** The enrolment's rules were right while the kernel had this fingerprint. */
+export interface Verification {
+  /** Undefined where the rules have been written, and not yet read back. */
+  readonly fingerprint: Fingerprint | undefined;
+  readonly backend: BackendName;
+  readonly shadows: readonly string[];
+}
+
+/** The allowances of a pod whose rules somebody else changes. */
+export interface Limits {
+  readonly reads: TokenBucket;
+  readonly repairs: TokenBucket;
+  contestedUntil: number;
+}
+
+/** All that the agent knows of one pod on its node. */
+export interface TrackedPod {
+  pod: Pod;
+  /** Whether `pod` comes from the checkpoint, and the apiserver has not confirmed it. */
+  isStale: boolean;
+  /** When its processes may last have changed, as a `performance.now()` time. */
+  changedAt: number;
+  sandbox?: SandboxRef;
+  listedPath?: string;
+  enrolment?: Enrolment;
+  verification?: Verification;
+  /** The programs that have committed rules since the verification. */
+  writers?: string[];
+  limits?: Limits;
+  /** Undefined for a pod that kube-detour leaves alone. */
+  verdict?: Verdict;
+}
+
+export function nameOf({ pod }: TrackedPod): string {
+  return `${pod.metadata.namespace}/${pod.metadata.name}`;
+}
