@@ -1,0 +1,136 @@
+import { chmodSync, mkdirSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import test from 'ava';
+import { conditionOf, makeSandbox, reported, runPod } from '../support/agent/running-pod.ts';
+import { agentPod, startTestNode } from '../support/agent/test-node.ts';
+import { ENDPOINT, PROXY_UID, VIP } from '../support/netns.ts';
+import { eventually } from '../support/wait.ts';
+
+const repairsOf = (node, pod) => node.api.events(pod).filter(({ reason }) => reason === 'Repaired');
+
+for (const [backend, damage, culprit] of [
+  ['nftables', 'nft flush ruleset', /which nft had changed: nftables holds no rules/],
+  [
+    'iptables-nft',
+    'iptables-nft -t nat -D OUTPUT 1',
+    /which iptables-nft had changed: ip nat OUTPUT is missing/,
+  ],
+  ['iptables-legacy', 'iptables-legacy -t nat -F KUBE-DETOUR', /which an unknown program had changed/],
+] as const) {
+  test(`on ${backend}, damage is mended and reported, in a pod with its own user namespace too`, async (t) => {
+    const node = await startTestNode(t);
+    const agent = await node.startAgent({ settings: { backend } });
+    for (const userNamespace of [false, true]) {
+      const { pod, sh, answers, whoAnswers } = await runPod(t, node, agentPod(), { userNamespace });
+      await reported(pod, 'Redirected');
+      await sh(`XTABLES_LOCKFILE=/proc/self/ns/net ${damage}`);
+      const event = await eventually('an Event', () => repairsOf(node, pod)[0]);
+      t.regex(event.message, culprit);
+      await answers('proxy');
+      t.is(await whoAnswers(VIP, PROXY_UID), 'apiserver');
+    }
+    t.is(await agent.metric('kube_detour_repairs_total'), 2);
+  });
+}
+
+test("while nothing changes, nothing is written, across sweeps, others' commits and a restart", async (t) => {
+  const node = await startTestNode(t);
+  const first = await node.startAgent({ flags: ['--sweep-interval', '100ms'] });
+  const { pod, sh } = await runPod(t, node);
+  await eventually('the Event', () => node.api.events(pod).length === 1);
+  const handles = () => sh('nft --handle --stateless list table inet kube-detour');
+  const before = await handles();
+  const passes = await first.metric('kube_detour_reconcile_duration_seconds_count');
+  await sh('nft add table ip other');
+  await eventually(
+    'a pass',
+    async () => (await first.metric('kube_detour_reconcile_duration_seconds_count')) > passes,
+  );
+  await first.stop();
+  await (await node.startAgent()).stop();
+  t.is(await handles(), before);
+  t.deepEqual(
+    node.api.writes.map(({ method }) => method),
+    ['PATCH', 'POST'],
+  );
+});
+
+test('the rules follow the EndpointSlices', async (t) => {
+  const node = await startTestNode(t);
+  await node.startAgent();
+  const { pod, answers } = await runPod(t, node);
+  const slice = (ip) => ({
+    metadata: { name: 'kubernetes' },
+    addressType: 'IPv4',
+    endpoints: [{ addresses: [ip] }],
+    ports: [{ port: 6443 }],
+  });
+  node.api.put('endpointslices', slice('192.0.2.10'));
+  await answers('proxy', ENDPOINT);
+  node.api.put('endpointslices', slice('192.0.2.11'));
+  await answers('apiserver', ENDPOINT);
+  await reported(pod, 'Redirected', /192\.0\.2\.11/);
+  t.deepEqual(repairsOf(node, pod), []);
+});
+
+test('a pod that keeps fighting is limited and reported, and ends up right', async (t) => {
+  const node = await startTestNode(t);
+  await node.startAgent();
+  const [fighter, bystander] = [await runPod(t, node), await runPod(t, node)];
+  await reported(fighter.pod, 'Redirected');
+  const fight = fighter.start(['sh', '-c', 'for i in $(seq 3000); do nft flush ruleset; sleep 0.02; done']);
+  t.is((await reported(fighter.pod, 'Contested')).status, 'False');
+  await bystander.sh('nft flush ruleset');
+  await bystander.answers('proxy');
+  const events = repairsOf(node, fighter.pod).length;
+  fight.kill();
+  await reported(fighter.pod, 'Redirected');
+  t.is(await fighter.whoAnswers(VIP), 'proxy');
+  t.true(repairsOf(node, fighter.pod).length <= events + 1);
+});
+
+test("a mesh's rule in the other iptables flavour is reported as a shadow until it goes", async (t) => {
+  const node = await startTestNode(t);
+  await node.startAgent({ settings: { backend: 'iptables-legacy' } });
+  const { pod, sh } = await runPod(t, node);
+  await reported(pod, 'Redirected');
+  await sh('iptables-nft -t nat -A OUTPUT -p tcp -j REDIRECT --to-ports 15001');
+  t.is((await reported(pod, 'Shadowed')).status, 'False');
+  await sh('iptables-nft -t nat -F OUTPUT');
+  await reported(pod, 'Redirected');
+});
+
+test('a pod whose nft hangs or fails delays no other, and is retried', async (t) => {
+  const node = await startTestNode(t);
+  const [hung, failing] = [agentPod(), agentPod()];
+  const [hungSandbox, failingSandbox] = [
+    await makeSandbox(t, node, hung),
+    await makeSandbox(t, node, failing),
+  ];
+  const flag = join(node.folder, 'broken');
+  writeFileSync(flag, '');
+  mkdirSync(join(node.folder, 'bin'));
+  writeFileSync(
+    join(node.folder, 'bin/nft'),
+    `#!/bin/sh
+    [ -e ${flag} ] && case $(readlink /proc/self/ns/net) in
+      '${readlinkSync(hungSandbox.path)}') exec sleep 600 ;;
+      '${readlinkSync(failingSandbox.path)}') echo 'Error: out of luck' >&2; exit 1 ;;
+    esac
+    PATH=\${PATH#*:} exec nft "$@"`,
+  );
+  chmodSync(join(node.folder, 'bin/nft'), 0o755);
+  await node.startAgent({
+    settings: { backend: 'nftables' },
+    env: { PATH: `${node.folder}/bin:/usr/sbin:/usr/bin:/sbin:/bin` },
+  });
+  const healthy = agentPod();
+  await makeSandbox(t, node, healthy);
+  for (const pod of [hung, failing, healthy]) node.api.put('pods', pod);
+  await reported(healthy, 'Redirected');
+  t.is(conditionOf(hung), undefined, 'the hung pass had not ended yet');
+  await reported(failing, 'WriteFailed', /out of luck/);
+  await reported(hung, 'WriteFailed', /did not finish/);
+  rmSync(flag);
+  await failingSandbox.answers('proxy');
+});
