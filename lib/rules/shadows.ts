@@ -18,13 +18,16 @@ export function findShadows(survey: Survey, backend: Backend, redirect: Redirect
     table === NFT_TABLE || (backend === iptablesNft && name === 'OUTPUT' && /^ip6? nat$/.test(table));
   const rivals = (chains: readonly Chain[], where: string): string[] =>
     chains
-      .filter((chain) => (chain.natPriority ?? Infinity) <= backend.natPriority && !isOurHook(chain))
+      .filter((chain) => (chain.natPriority ?? Infinity) <= backend.natPriority)
       .filter((hook) => redirect.routes.some(({ apiserver }) => canTranslate(hook, chains, apiserver)))
       .map(({ table, name }) => `${table} ${name} (${where})`);
 
   const cure = backend === nftables ? 'exempt the apiserver from that rule' : 'use the nftables backend';
   const shadows = [
-    ...rivals(inNftables, 'nftables or iptables-nft'),
+    ...rivals(
+      inNftables.filter((chain) => !isOurHook(chain)),
+      'nftables or iptables-nft',
+    ),
     ...(backend === iptablesLegacy ? [] : rivals(legacy.reading.all, 'iptables-legacy')),
   ].map((rival) => `our ${backend.name} rules can be shadowed by NAT in ${rival}: ${cure}`);
   const dormant = inNftables.filter(
@@ -37,22 +40,15 @@ export function findShadows(survey: Survey, backend: Backend, redirect: Redirect
   ];
 }
 
-/** Follows jumps from a hook. It errs towards yes: it understands only the commonest matches. */
+/** Follows jumps from a hook. It errs towards yes: it knows only the commonest matches, and no named map. */
 function canTranslate(hook: Chain, chains: readonly Chain[], target: Endpoint): boolean {
   if (hook.table.startsWith(familyOf(target.ip) === 4 ? 'ip6 ' : 'ip ')) return false;
   const reached = new Set([hook]);
   for (const chain of reached) {
-    for (const rule of chain.rules.map((text) =>
-      text.replace(/"[^"]*"/g, (it) => (/^"(DNAT|REDIRECT)"$/.test(it) ? it : '')),
-    )) {
+    for (const rule of chain.rules.map(withoutComments)) {
       if (cannotMatch(rule, target)) continue;
       if (isExemption(rule)) break;
-      if (
-        /(^| )(dnat|redirect|-j (DNAT|REDIRECT|NETMAP))( |$)|target "?(DNAT|REDIRECT)|xt_(DNAT|REDIRECT)/.test(
-          rule,
-        )
-      )
-        return true;
+      if (TRANSLATION.test(rule) || rule.includes('vmap @')) return true;
       for (const [, name = ''] of rule.matchAll(/(?:^| )(?:jump|goto|-[jg]) ([^\s,]+)/g)) {
         const next = name === IPTABLES_CHAINS.nat ? undefined : findChain(chains, chain.table, name);
         if (next) reached.add(next);
@@ -62,10 +58,17 @@ function canTranslate(hook: Chain, chains: readonly Chain[], target: Endpoint): 
   return false;
 }
 
-const ADDRESS = /(?:^| )(?<!! )(?:-d|ip6? daddr) ([\da-f.:]+)(?:\/32|\/128)?(?= |$)/;
-const PORT = /(?:^| )(?<!! )(?:--dport|tcp dport) (\d+)(?= |$)/;
+// nft shows an iptables target translated, or by name if it cannot translate it.
+const TRANSLATION = /(^| )(dnat|redirect)( |$)|(-j |target "?|xt_)(DNAT|REDIRECT|NETMAP)/;
+// One address or port: not negated (`! -d`), nor a prefix, a range or part of a concatenation (`. ip daddr`).
+const ADDRESS = /(?:^| )(?<![!.] )(?:-d|ip6? daddr) (\d[\d.]+|[\da-f:]+)(?:(?<=\.\d+)\/32|\/128)?(?= |$)/;
+const PORT = /(?:^| )(?<![!.] )(?:--dport|tcp dport) (\d+)(?= |$)/;
 const TCP = /(?:^| )(?:-p tcp|-m tcp|meta l4proto tcp|ip protocol tcp)(?= |$)/g;
 const OTHER_PROTOCOL = /(?:^| )(?<!! )(?:(?:-p|l4proto|ip protocol) (?:udp|icmp|sctp)|udp [sd]port)/;
+
+function withoutComments(rule: string): string {
+  return rule.replace(/(-m comment --)?comment ("(\\.|[^"\\])*"|\S+)/g, '');
+}
 
 function cannotMatch(rule: string, { ip, port }: Endpoint): boolean {
   return (
@@ -77,10 +80,6 @@ function cannotMatch(rule: string, { ip, port }: Endpoint): boolean {
 
 /** A rule that leaves the chain, with no condition besides those that `cannotMatch` has checked. */
 function isExemption(rule: string): boolean {
-  const rest = rule
-    .replace(ADDRESS, '')
-    .replace(PORT, '')
-    .replace(TCP, '')
-    .replace(/-m comment --comment|comment|counter/g, '');
+  const rest = rule.replace(ADDRESS, '').replace(PORT, '').replace(TCP, '').replace('counter', '');
   return /^(return|accept|-j RETURN|-j ACCEPT)$/.test(rest.trim());
 }
