@@ -25,11 +25,16 @@ export async function wait(args: string[], env: Environment): Promise<void> {
     await poll(() => isListening(port), timeoutMs, `nothing listens on port ${port}: read the proxy's log`);
     return;
   }
-  // Only the probe rule can bring a connection to this port from the other address.
-  const server = createServer((socket) => socket.destroy());
+  // Only the probe rule can bring a connection here. That one is accepted proves less: a mesh accepts any.
+  let arrived = false;
+  const server = createServer((socket) => {
+    arrived = true;
+    socket.destroy();
+  });
   await once(server.listen(0, PROBE.to), 'listening');
+  const { port } = server.address() as AddressInfo;
   try {
-    await poll(() => accepts(PROBE.from, (server.address() as AddressInfo).port), timeoutMs, NO_RULES);
+    await poll(() => knock(PROBE.from, port).then(() => arrived), timeoutMs, NO_RULES);
     print('the rules are live');
   } finally {
     server.close();
@@ -52,14 +57,12 @@ async function poll(
   }
 }
 
-function accepts(host: string, port: number): Promise<boolean> {
+/** Connects, and resolves once the other side has refused, hung up or been silent. */
+function knock(host: string, port: number): Promise<void> {
   return new Promise((resolve) => {
-    const socket = connect({ host, port, timeout: CONNECT_TIMEOUT_MS });
-    const end = (accepted: boolean) => (): void => {
-      socket.destroy();
-      resolve(accepted);
-    };
-    socket.on('connect', end(true)).on('error', end(false)).on('timeout', end(false));
+    const socket = connect({ host, port, timeout: CONNECT_TIMEOUT_MS }).resume();
+    socket.on('timeout', () => socket.destroy());
+    socket.on('error', () => {}).on('close', () => resolve());
   });
 }
 
