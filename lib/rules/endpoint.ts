@@ -1,4 +1,4 @@
-import { isIPv4, isIPv6, SocketAddress } from 'node:net';
+import { isIPv4, SocketAddress } from 'node:net';
 import { InputError, quoted } from './errors.ts';
 
 /** An IP address in the one spelling that the kernel's tools print. */
@@ -26,16 +26,27 @@ export function parseIp(input: string): Ip {
   if (/^[\d.]+$/.test(text) && /(^|\.)0\d/.test(text)) {
     throw new InputError(`${quoted(text)} is ambiguous: a leading zero can mean octal, so drop it`);
   }
-  if (!isIPv6(text) || text.includes('%')) {
+  const address = canonicalIpv6(text);
+  if (address === undefined) {
     throw new InputError(`${quoted(text)} is not an IP address (such as 10.96.0.1 or fd00::1)`);
   }
-  const { address } = new SocketAddress({ address: text, family: 'ipv6' });
   // A connection to ::ffff:a.b.c.d leaves as IPv4, so only an IPv4 rule can match it.
   const ip = address.replace(/^::ffff:(?=\d+\.)/, '');
   if (ip.includes(':') && ip.includes('.')) {
     throw new InputError(`${quoted(text)} is an obsolete IPv4-compatible address: write it as IPv4`);
   }
   return ip as Ip;
+}
+
+/** Not `isIPv6`, whose pattern takes 5 ms to compile at every pod's start. */
+function canonicalIpv6(address: string): string | undefined {
+  try {
+    return /^[\da-f:.]{2,45}$/i.test(address)
+      ? new SocketAddress({ address, family: 'ipv6' }).address
+      : undefined;
+  } catch {
+    return undefined;
+  }
 }
 
 /** Splits `HOST:PORT` or `[IPV6]:PORT`. The host is not checked. */

@@ -1,7 +1,7 @@
 import { existsSync, openSync, readdirSync, readFileSync, readlinkSync, statfsSync, statSync } from 'node:fs';
 import type { Family } from './endpoint.ts';
 import { codeOf, InputError, messageOf, quoted } from './errors.ts';
-import { type Run, run } from './exec.ts';
+import { type Run, run, runBlocking } from './exec.ts';
 
 /** A network namespace, as far as rules are concerned. */
 export interface Netns {
@@ -17,10 +17,10 @@ export interface Netns {
 
 const NSFS_MAGIC = 0x6e736673;
 
-/** The namespace of this process. */
+/** The namespace of this process, which blocks while a program runs there. */
 export function ownNetns(): Netns {
   return {
-    run,
+    run: runBlocking,
     ownerRun: () => {
       const owner = findOwner('/proc/self/ns/net');
       return owner === undefined ? undefined : runThroughNsenter([`--user=${owner}`]);
@@ -35,6 +35,9 @@ export function ownNetns(): Netns {
 /** The namespace at a path, held open for the life of the process so that the path cannot change meaning. */
 export function netnsAt(path: string): Netns {
   const held = descriptorPath(openNamespace(path));
+  const kind = /^(\w+):\[/.exec(readlinkSync(held))?.[1] ?? 'net';
+  if (kind !== 'net')
+    throw new InputError(`${quoted(path)} is a ${kind} namespace: name a network namespace`);
   if (sameNamespace(held, '/proc/self/ns/net')) return ownNetns();
   return {
     run: runThroughNsenter([`--net=${held}`]),

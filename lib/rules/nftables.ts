@@ -61,19 +61,26 @@ function renderInfo(routes: readonly Route[]): Chain[] {
 function transaction(wanted: readonly Chain[], held: readonly Chain[]): string {
   const commands = [`add table ${NFT_TABLE}`, `flush table ${NFT_TABLE}`];
   // Keeping the hooks is quicker, and a packet cannot slip between an old hook and a new one.
-  if (wanted.length === 0 || !held.every((chain) => chain.table !== NFT_TABLE || isReusable(chain, wanted))) {
-    commands.push(`delete table ${NFT_TABLE}`);
+  if (!held.every((chain) => chain.table !== NFT_TABLE || isReusable(chain, wanted))) {
+    commands.push(`delete table ${NFT_TABLE}`, `add table ${NFT_TABLE}`);
   }
-  for (const table of Object.values(INFO_TABLES)) {
-    const chain = `chain ${table} ${INFO_CHAIN}`;
-    if (findChain(wanted, table, INFO_CHAIN))
-      commands.push(`add table ${table}`, `add ${chain}`, `flush ${chain}`);
-    else if (findChain(held, table, INFO_CHAIN)) commands.push(`flush ${chain}`, `delete ${chain}`);
+  if (wanted.length === 0) commands.push(`delete table ${NFT_TABLE}`);
+  for (const { table, name } of held) {
+    if (table !== NFT_TABLE && !findChain(wanted, table, name)) {
+      commands.push(`flush chain ${table} ${name}`, `delete chain ${table} ${name}`);
+    }
   }
-  for (const { table, name, rules } of wanted) {
-    commands.push(`table ${table} {`, `  chain ${name} {`, ...rules.map((rule) => `    ${rule}`), '  }', '}');
-  }
-  return `${commands.join('\n')}\n`;
+  return `${[...commands, ...wanted.flatMap(chainCommands)].join('\n')}\n`;
+}
+
+/** Declares the chain once: a second time counts as an update, which costs nft a 10 ms wait for RCU. */
+function chainCommands({ table, name, rules }: Chain): string[] {
+  const chain = `${table} ${name}`;
+  const add = (rule: string): string => `add rule ${chain} ${rule}`;
+  const [hook, ...rest] = rules;
+  return table === NFT_TABLE
+    ? [`add chain ${chain} { ${hook} }`, ...rest.map(add)]
+    : [`add table ${table}`, `add chain ${chain}`, `flush chain ${chain}`, ...rules.map(add)];
 }
 
 function isReusable({ table, name, rules }: Chain, wanted: readonly Chain[]): boolean {
