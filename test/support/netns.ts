@@ -74,7 +74,9 @@ export async function makeNetns(t: ExecutionContext, options: NetnsOptions = {})
 
   /** Runs a shell script inside, as root, and returns its output. Throws if a command fails. */
   async function sh(script: string, input = '') {
-    const { code, stdout, stderr } = await run(['sh', '-ec', script], { input });
+    // The machine's xtables lock is shared with every other test.
+    const env = { XTABLES_LOCKFILE: '/proc/self/ns/net' };
+    const { code, stdout, stderr } = await run(['sh', '-ec', script], { input, env });
     if (code !== 0) throw new Error(`${script} ended with ${code}: ${stderr}`);
     return stdout;
   }
@@ -136,7 +138,7 @@ function lazyCalls(startPeer: () => ChildProcess): Call {
 function traffic(call: Call) {
   return {
     /** Answers with its name. Given an `upstream`, it first dials that as `uid` and answers `name>answer`. */
-    async serve(name: string, addresses: readonly string[], { uid = 0, upstream = '' } = {}) {
+    serve: async (name: string, addresses: readonly string[], { uid = 0, upstream = '' } = {}) => {
       const id = await call<number>('serve', name, addresses, uid, upstream);
       return { stop: () => call<void>('stopServing', id) };
     },
@@ -144,19 +146,19 @@ function traffic(call: Call) {
     whoAnswers: (address: string, uid = APP_UID) => call<string>('whoAnswers', address, uid),
 
     /** A connection that stays open. `ask` sends a byte on it and returns the answer. */
-    async connect(address: string, uid = APP_UID) {
+    connect: async (address: string, uid = APP_UID) => {
       const { id, answeredBy } = await call<{ id: number; answeredBy: string }>('connect', address, uid);
       return { answeredBy, ask: () => call<string>('ask', id) };
     },
 
     /** Connects again and again. `stop` returns how often each answer came. */
-    async connectInLoop(address: string, uid = APP_UID, limit = 2_000_000) {
+    connectInLoop: async (address: string, uid = APP_UID, limit = 2_000_000) => {
       const id = await call<number>('startLoop', address, uid, limit);
       return { stop: () => call<Record<string, number>>('stopLoop', id) };
     },
 
     /** A connection whose server, on `sink`, reads nothing until it is asked how much it `received`. */
-    async startUpload(address: string, uid: number, sink = address) {
+    startUpload: async (address: string, uid: number, sink = address) => {
       const id = await call<number>('startUpload', address, uid, sink);
       return {
         sendAndClose: (bytes: number) => call<void>('sendAndClose', id, bytes),
