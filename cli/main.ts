@@ -4,6 +4,7 @@ import { codeOf, InputError, messageOf } from '../lib/rules/errors.ts';
 import { VERSION } from '../lib/version.ts';
 import { addAgentCommand } from './commands/agent.ts';
 import { addProxyCommand } from './commands/proxy.ts';
+import { addWebhookCommand } from './commands/webhook.ts';
 
 process.stdout.on('error', (error) => {
   if (codeOf(error) !== 'EPIPE') throw error;
@@ -18,6 +19,7 @@ const program = new Command('kube-detour')
 // Each command declares its flags in cli/commands/, and imports its code only when it runs.
 addAgentCommand(program);
 addProxyCommand(program);
+addWebhookCommand(program);
 
 try {
   await program.parseAsync();

@@ -1,0 +1,73 @@
+# A Prometheus rule file. With monitoring.alerts.enabled, the chart installs it as a PrometheusRule.
+groups:
+  - name: kube-detour
+    rules:
+      - alert: KubeDetourPodsNotRedirected
+        expr: sum by (node, state, reason) (kube_detour_pods{state=~"refused|failed"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} pods on {{ $labels.node }} may reach the apiserver directly ({{ $labels.reason }})."
+          description: Run `kube-detour status -A`, then `kube-detour doctor POD`.
+      - alert: KubeDetourPodsWaiting
+        expr: sum by (node, reason) (kube_detour_pods{state="waiting"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "Pods on {{ $labels.node }} have been waiting for their rules ({{ $labels.reason }})."
+          description: Run `kube-detour status -A`, then `kube-detour doctor POD`.
+      - alert: KubeDetourAgentDown
+        expr: up{container="agent", pod=~".*kube-detour.*"} == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.node }} does not answer."
+          description: Rules stay, but are not repaired. New pods wait in gate mode, and go direct in agent mode.
+      - alert: KubeDetourRulesKeepChanging
+        expr: increase(kube_detour_repairs_total[15m]) > 10
+        labels: { severity: warning }
+        annotations:
+          summary: "Something on {{ $labels.node }} keeps changing pods' rules."
+          description: The pods' Events record each repair.
+      - alert: KubeDetourReconcileSlow
+        expr: histogram_quantile(0.99, sum by (node, le) (rate(kube_detour_reconcile_duration_seconds_bucket[10m]))) > 2
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.node }} takes over 2 s for some pods."
+          description: Check the node's load and the agent's CPU limit.
+      - alert: KubeDetourWatchStale
+        expr: kube_detour_watch_staleness_seconds > 300 or kube_detour_webhook_watch_staleness_seconds > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.pod }} has lost touch with the apiserver."
+          description: It does not see new pods or new apiserver addresses. Read its log.
+      - alert: KubeDetourNriLost
+        expr: kube_detour_nri_active == 0 and max_over_time(kube_detour_nri_active[1d]) == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.node }} has lost its NRI connection."
+          description: A new pod's first connections can go direct in agent mode. Check the container runtime.
+      - alert: KubeDetourCheckpointFailing
+        expr: increase(kube_detour_checkpoint_errors_total[15m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent on {{ $labels.node }} cannot use its checkpoint."
+          description: After a reboot, rules would wait for the apiserver. Check /var/lib/kube-detour on the node.
+      - alert: KubeDetourWebhookDown
+        expr: max by (namespace) (up{container="webhook", pod=~".*kube-detour.*"}) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica of the webhook answers.
+          description: Pods with kube-detour's annotations cannot be created.
+      - alert: KubeDetourWebhookCertificateExpiring
+        expr: kube_detour_webhook_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: The webhook's certificate expires within 14 days.
+          description: Renew it. For one that Helm made, delete its Secret and run `helm upgrade`.

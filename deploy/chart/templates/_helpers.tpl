@@ -1,0 +1,61 @@
+{{/* The start of every object's name. */}}
+{{- define "kube-detour.name" -}}
+{{- ternary .Release.Name (printf "%s-kube-detour" .Release.Name) (contains "kube-detour" .Release.Name) | trunc 50 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "kube-detour.agent" -}}{{ include "kube-detour.name" . }}-agent{{- end }}
+{{- define "kube-detour.webhook" -}}{{ include "kube-detour.name" . }}-webhook{{- end }}
+
+{{/* Takes (list $ COMPONENT), as does kube-detour.labels. */}}
+{{- define "kube-detour.selector" -}}
+app.kubernetes.io/name: kube-detour
+app.kubernetes.io/instance: {{ (first .).Release.Name | quote }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "kube-detour.labels" -}}
+{{ include "kube-detour.selector" . }}
+app.kubernetes.io/version: {{ (first .).Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ (first .).Release.Service }}
+{{- end }}
+
+{{/* The name and labels of a component's object. Takes (list $ COMPONENT). */}}
+{{- define "kube-detour.metadata" -}}
+name: {{ include "kube-detour.name" (first .) }}-{{ last . }}
+labels:
+  {{- include "kube-detour.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "kube-detour.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}{{ with .Values.image.digest }}@{{ . }}{{ end }}
+{{- end }}
+
+{{/* What lib/policy/settings.ts reads. */}}
+{{- define "kube-detour.settings" -}}
+{{- $settings := pick .Values "backend" "extraApiservers" "allowedProxyAddresses" "unsupportedRuntimeClasses" "proxyUid" "profiles" "allPods" -}}
+{{- set $settings "namespace" .Release.Namespace | toJson -}}
+{{- end }}
+
+{{/* What webhook/config.ts reads. */}}
+{{- define "kube-detour.injection" -}}
+{{- $image := merge (dict "tag" (.Values.image.tag | default .Chart.AppVersion)) .Values.image -}}
+{{- set (pick .Values "imagePullSecrets" "clusterDomain" "injection") "image" $image | toJson -}}
+{{- end }}
+
+{{/* Our own pods opt out, so that they start while the webhook is down. Takes the other annotations. */}}
+{{- define "kube-detour.podAnnotations" -}}
+{{- merge (dict "kube-detour.io/enabled" "false") . | toYaml -}}
+{{- end }}
+
+{{- define "kube-detour.probes" -}}
+readinessProbe:
+  httpGet: { path: /readyz, port: metrics }
+  periodSeconds: 2
+  timeoutSeconds: 5
+  failureThreshold: 5
+livenessProbe:
+  httpGet: { path: /healthz, port: metrics }
+  periodSeconds: 20
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}

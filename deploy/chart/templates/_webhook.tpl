@@ -1,0 +1,86 @@
+{{- define "kube-detour.certificateSecret" -}}
+{{- $certificate := .Values.webhook.certificate -}}
+{{- if eq $certificate.source "secret" -}}
+{{ required "webhook.certificate.secretName is required where the source is secret" $certificate.secretName }}
+{{- else -}}
+{{ include "kube-detour.webhook" . }}-{{ $certificate.source }}
+{{- end -}}
+{{- end }}
+
+{{/*
+The data of the Secret that Helm makes, as JSON: the cluster's if it has one, else new.
+It is remembered in .Values, since several templates must see the same.
+*/}}
+{{- define "kube-detour.helmCertificate" -}}
+{{- if not (hasKey .Values "helmCertificate") -}}
+  {{- $data := (lookup "v1" "Secret" .Release.Namespace (include "kube-detour.certificateSecret" .)).data | default dict -}}
+  {{- if not (and (get $data "ca.crt") (get $data "tls.crt") (get $data "tls.key")) -}}
+    {{- $host := printf "%s.%s.svc" (include "kube-detour.webhook" .) .Release.Namespace -}}
+    {{- $ca := genCAWithKey "kube-detour webhook CA" 3650 (genPrivateKey "ecdsa") -}}
+    {{- $leaf := genSignedCertWithKey "kube-detour webhook" nil (list $host) 3650 $ca (genPrivateKey "ecdsa") -}}
+    {{- $data = dict "ca.crt" (b64enc $ca.Cert) "tls.crt" (b64enc $leaf.Cert) "tls.key" (b64enc $leaf.Key) -}}
+  {{- end -}}
+  {{- $_ := set .Values "helmCertificate" $data -}}
+{{- end -}}
+{{- toJson .Values.helmCertificate -}}
+{{- end }}
+
+{{/* In base64. Empty where cert-manager fills it in. */}}
+{{- define "kube-detour.caBundle" -}}
+{{- $certificate := .Values.webhook.certificate -}}
+{{- if eq $certificate.source "helm" -}}
+{{ get (include "kube-detour.helmCertificate" . | fromJson) "ca.crt" }}
+{{- else if eq $certificate.source "secret" -}}
+{{ required "webhook.certificate.caBundle is required where the source is secret" $certificate.caBundle | b64enc }}
+{{- end -}}
+{{- end }}
+
+{{- define "kube-detour.configurationMetadata" -}}
+labels:
+  {{- include "kube-detour.labels" (list . "webhook") | nindent 2 }}
+{{- if eq .Values.webhook.certificate.source "cert-manager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kube-detour.webhook" . }}
+{{- end }}
+{{- end }}
+
+{{/* What all our webhooks have in common. Takes (list $ STEP OPERATION). */}}
+{{- define "kube-detour.call" -}}
+{{- $root := first . -}}
+name: {{ index . 1 }}.kube-detour.io
+admissionReviewVersions: [v1]
+sideEffects: None
+clientConfig:
+  service:
+    name: {{ include "kube-detour.webhook" $root }}
+    namespace: {{ $root.Release.Namespace }}
+    path: /{{ index . 1 }}
+  {{- with include "kube-detour.caBundle" $root }}
+  caBundle: {{ . }}
+  {{- end }}
+rules:
+  - apiGroups: [""]
+    apiVersions: [v1]
+    resources: [pods]
+    operations: [{{ last . }}]
+    scope: Namespaced
+{{- end }}
+
+{{/* A call for each new pod that carries our annotations. Takes (list $ STEP). */}}
+{{- define "kube-detour.callOnCreate" -}}
+{{ include "kube-detour.call" (append . "CREATE") }}
+failurePolicy: Fail
+timeoutSeconds: {{ (first .).Values.webhook.timeoutSeconds }}
+matchConditions:
+  - name: annotated
+    expression: >-
+      object.metadata.?annotations.orValue({}).exists(key, key.lowerAscii().startsWith('kube-detour.io/'))
+  - name: not-opted-out
+    expression: >-
+      !object.metadata.?annotations[?'kube-detour.io/enabled'].orValue('')
+      .matches(r'(?i)^\s*(false|no|off|0|"(false|no|off|0)"|\x27(false|no|off|0)\x27)\s*,?\s*$')
+  {{- /* A mirror pod only describes a static pod, which no patch can change. */}}
+  - name: not-a-mirror-pod
+    expression: >-
+      !object.metadata.?annotations[?'kubernetes.io/config.mirror'].hasValue()
+{{- end }}

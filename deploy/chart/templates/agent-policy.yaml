@@ -1,0 +1,47 @@
+# RBAC can grant pods/status only as a whole, and that includes every pod's labels, addresses and readiness.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  {{- include "kube-detour.metadata" (list . "agent") | nindent 2 }}
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [pods/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: from-the-agent
+      expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "kube-detour.agent" . }}'
+  # As maps, so that fields which Kubernetes adds later are covered too.
+  variables:
+    - { name: new, expression: dyn(object) }
+    - { name: old, expression: dyn(oldObject) }
+  validations:
+    - message: the kube-detour agent may write only to pods on its own node
+      reason: Forbidden
+      expression: >-
+        request.userInfo.?extra[?'authentication.kubernetes.io/node-name'].orValue([])
+        .exists(node, node == oldObject.spec.?nodeName.orValue(''))
+    {{- range $part, $free := dict "metadata" "managedFields" "status" "conditions" }}
+    - message: the kube-detour agent may change nothing in a pod's {{ $part }}{{ if eq $part "status" }} but its own condition{{ end }}
+      reason: Forbidden
+      expression: >-
+        variables.old.{{ $part }}.all(key, key == '{{ $free }}' || key in variables.new.{{ $part }}) &&
+        variables.new.{{ $part }}.all(key, key == '{{ $free }}' ||
+        key in variables.old.{{ $part }} && variables.new.{{ $part }}[key] == variables.old.{{ $part }}[key])
+    {{- end }}
+    - message: the kube-detour agent may change no condition but kube-detour.io/Redirected
+      reason: Forbidden
+      expression: >-
+        object.status.?conditions.orValue([]).filter(it, it.type != 'kube-detour.io/Redirected') ==
+        oldObject.status.?conditions.orValue([]).filter(it, it.type != 'kube-detour.io/Redirected')
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  {{- include "kube-detour.metadata" (list . "agent") | nindent 2 }}
+spec:
+  policyName: {{ include "kube-detour.agent" . }}
+  validationActions: [Deny]

@@ -1,0 +1,108 @@
+{{- $agent := .Values.agent -}}
+# `helm uninstall` revokes the agent's permissions before it stops the agent. So the agent learns of an
+# uninstall from this object's deletion, on a watch that is open already.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "kube-detour.metadata" (list . "agent") | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+data:
+  settings.json: {{ include "kube-detour.settings" . | quote }}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "kube-detour.metadata" (list . "agent") | nindent 2 }}
+  namespace: {{ .Release.Namespace }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "kube-detour.selector" (list . "agent") | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ $agent.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "kube-detour.labels" (list . "agent") | fromYaml) $agent.podLabels | toYaml | nindent 8 }}
+      annotations:
+        {{- include "kube-detour.podAnnotations" $agent.podAnnotations | nindent 8 }}
+    spec:
+      serviceAccountName: {{ include "kube-detour.agent" . }}
+      hostNetwork: true
+      hostPID: true
+      enableServiceLinks: false
+      priorityClassName: {{ $agent.priorityClassName | quote }}
+      terminationGracePeriodSeconds: 30
+      nodeSelector:
+        kube-detour.io/enabled: "true"
+      tolerations:
+        - operator: Exists
+      {{- with .Values.imagePullSecrets }}
+      imagePullSecrets:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      containers:
+        - name: agent
+          image: {{ include "kube-detour.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          command: [kube-detour, agent]
+          args:
+            - --metrics-address={{ $agent.metricsPort }}
+            - --state-dir=/var/lib/kube-detour
+            - --nri-socket={{ ternary "/run/nri/nri.sock" "off" $agent.nri.enabled }}
+            - --log-level={{ $agent.logLevel }}
+            {{- with $agent.kubeconfig }}
+            - {{ printf "--kubeconfig=%s" . | quote }}
+            {{- end }}
+          env:
+            - name: KUBE_DETOUR_NODE_NAME
+              valueFrom:
+                fieldRef: { fieldPath: spec.nodeName }
+            - name: KUBE_DETOUR_DAEMONSET
+              value: {{ include "kube-detour.agent" . }}
+            - name: KUBE_DETOUR_SETTINGS
+              value: {{ include "kube-detour.settings" . | quote }}
+            {{- with $agent.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          ports:
+            - name: metrics
+              containerPort: {{ $agent.metricsPort }}
+          {{- include "kube-detour.probes" . | nindent 10 }}
+          resources:
+            {{- toYaml $agent.resources | nindent 12 }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          securityContext:
+            runAsUser: 0
+            runAsGroup: 0
+            privileged: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]
+              add: [SYS_ADMIN, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
+            # The default AppArmor profile and SELinux type forbid opening another pod's /proc/PID/ns.
+            appArmorProfile: { type: Unconfined }
+            seLinuxOptions: { type: spc_t }
+          volumeMounts:
+            - name: state
+              mountPath: /var/lib/kube-detour
+            {{- if $agent.nri.enabled }}
+            - name: nri
+              mountPath: /run/nri
+            {{- end }}
+            {{- with $agent.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: state
+          hostPath: { path: /var/lib/kube-detour, type: DirectoryOrCreate }
+        {{- if $agent.nri.enabled }}
+        # The folder, since the runtime makes a new socket each time it starts.
+        - name: nri
+          hostPath: { path: /run/nri, type: DirectoryOrCreate }
+        {{- end }}
+        {{- with $agent.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

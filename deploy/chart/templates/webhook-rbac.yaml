@@ -1,0 +1,8 @@
+{{- if .Values.webhook.enabled -}}
+{{ include "kube-detour.account" (list . "webhook") }}
+
+{{- include "kube-detour.grant" (dict "root" . "component" "webhook" "rules" `
+- { apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch] }
+- { apiGroups: [""], resources: [limitranges], verbs: [list, watch] }
+`) }}
+{{- end }}

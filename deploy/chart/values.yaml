@@ -1,0 +1,155 @@
+# The one image of the agent, the webhook and the injected containers.
+image:
+  # Where you pushed what `make image` built.
+  repository: localhost/kube-detour
+  # Empty means the chart's appVersion.
+  tag: ""
+  # Pins the image, as sha256:….
+  digest: ""
+  # Always, IfNotPresent or Never.
+  pullPolicy: IfNotPresent
+
+# Secrets to pull the image with, as [{name: …}]. Injected pods get them too, so each of their namespaces needs a copy.
+imagePullSecrets: []
+
+# Completes kubernetes.default.svc, in NO_PROXY and in a pod's certificate.
+clusterDomain: cluster.local
+
+# What writes the rules: auto, nftables, iptables-nft or iptables-legacy. With nftables or iptables-nft the init container does without NET_RAW.
+backend: auto
+
+# Addresses to redirect besides the `kubernetes` Service's VIPs and endpoints, as IP:PORT: a load balancer's, for one.
+extraApiservers: []
+
+# Proxies outside the pod that an annotation may name, as IP:PORT or node:PORT. Those of profiles are allowed already.
+allowedProxyAddresses: []
+
+# RuntimeClasses whose pods have their own network stack. gVisor, Kata and Firecracker are recognised without this.
+unsupportedRuntimeClasses: []
+
+# The UID of the built-in proxy. No app may run as it.
+proxyUid: 15443
+
+# Named sets of annotation values for kube-detour.io/profile, beside builtin, ctrlmesh and yurthub.
+profiles: {}
+#  audit:
+#    proxy-address: 8443
+#    proxy-container: audit-proxy
+#    tls: terminate
+#    certificate-path: /etc/audit/tls
+
+# Redirects pods that have no annotation.
+allPods:
+  # A profile with a node-local proxy. Empty turns this off.
+  profile: ""
+  # Namespaces to leave alone, besides the release's.
+  excludeNamespaces: [kube-system]
+  # Owners whose pods are left alone, as {uid} or {kind, name, namespace}. List the proxy's own.
+  excludeOwners: []
+
+# The containers that the webhook adds to a pod.
+injection:
+  # How long a pod in gate mode waits for the agent before its init container fails and is retried.
+  gateTimeout: 10m
+  # For kube-detour-init, -wait and -certs. A CPU limit slows Node's start, so it is set only in pods whose own containers all have one.
+  initResources:
+    requests: { cpu: 10m, memory: 32Mi }
+    limits: { cpu: 500m, memory: 128Mi }
+  # For the built-in proxy, with the same rule for the CPU limit. In a Guaranteed pod, requests are raised to the limits.
+  proxyResources:
+    requests: { cpu: 10m, memory: 48Mi }
+    limits: { cpu: 500m, memory: 256Mi }
+  # Further flags for `kube-detour proxy`, such as --log-level=warn.
+  proxyArgs: []
+
+# The DaemonSet, on nodes with the label kube-detour.io/enabled=true.
+agent:
+  # The container runtime's plugin interface.
+  nri:
+    # Writes a new pod's rules before its first container starts, where the runtime offers NRI.
+    enabled: true
+  # The path of a kubeconfig from extraVolumes, for nodes that cannot reach the VIP. It should use the pod's own token file: the admission policy confines only that identity.
+  kubeconfig: ""
+  # Serves health and metrics, on the node's network.
+  metricsPort: 15446
+  # debug, info, warn, error or silent.
+  logLevel: info
+  # How many nodes an upgrade takes at once, as a number or a percentage. Rules stay meanwhile.
+  maxUnavailable: 10%
+  # The pods' priority class.
+  priorityClassName: system-node-critical
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 20m, memory: 96Mi }
+    limits: { memory: 512Mi }
+  # Further environment variables.
+  extraEnv: []
+  # Further volumes, such as a ConfigMap with a kubeconfig.
+  extraVolumes: []
+  # Where the container mounts them.
+  extraVolumeMounts: []
+  # Further labels for the pods.
+  podLabels: {}
+  # Further annotations for the pods.
+  podAnnotations: {}
+
+# The admission webhook, which injects annotated pods.
+webhook:
+  # Without it nothing is injected, and every annotated pod is in agent mode.
+  enabled: true
+  # Annotated pods cannot be created while none is Ready.
+  replicas: 2
+  # How long the apiserver waits for an answer.
+  timeoutSeconds: 10
+  # Serves admission reviews. The control plane must be able to reach it.
+  port: 9443
+  # Serves health and metrics.
+  metricsPort: 15447
+  # For a control plane that cannot reach pod addresses.
+  hostNetwork: false
+  # debug, info, warn, error or silent.
+  logLevel: info
+  # The serving certificate. A renewed one is picked up without a restart.
+  certificate:
+    # helm makes one for ten years and keeps it across upgrades; cert-manager renews its own; secret is one that you provide.
+    source: helm
+    # For cert-manager: your issuer, as {name, kind}. Empty makes a CA for the release.
+    issuerRef: {}
+    # For secret: a kubernetes.io/tls Secret that is valid for kube-detour-webhook.NAMESPACE.svc.
+    secretName: ""
+    # For secret: its CA, in PEM.
+    caBundle: ""
+  # The pods' priority class.
+  priorityClassName: system-cluster-critical
+  # The container's requests and limits.
+  resources:
+    requests: { cpu: 20m, memory: 64Mi }
+    limits: { memory: 256Mi }
+  # The nodes that the pods may run on.
+  nodeSelector:
+    kubernetes.io/os: linux
+  # The pods' tolerations.
+  tolerations: []
+  # The pods' affinity. They are spread over nodes without it.
+  affinity: {}
+  # Further environment variables.
+  extraEnv: []
+  # Further labels for the pods.
+  podLabels: {}
+  # Further annotations for the pods.
+  podAnnotations: {}
+
+# Objects for the Prometheus Operator, whose CRDs must be installed.
+monitoring:
+  # Labels by which your Prometheus selects these objects.
+  labels: {}
+  # Scraping of the agent and the webhook.
+  podMonitor:
+    # Installs a PodMonitor.
+    enabled: false
+    # How often to scrape.
+    interval: 30s
+  # The rules in the chart's alerts.yaml.
+  alerts:
+    # Installs a PrometheusRule.
+    enabled: false

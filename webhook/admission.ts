@@ -1,0 +1,79 @@
+import { InputError } from '../lib/rules/errors.ts';
+import type { Config } from './config.ts';
+import { inject, injectLabels } from './injector.ts';
+import { findPrivilegeRefusal, judge, judgeEdit } from './judge.ts';
+import type { Addition } from './patch.ts';
+import type { Facts } from './plan.ts';
+
+export interface AdmissionRequest {
+  readonly uid: string;
+  readonly namespace?: string;
+  readonly kind?: { readonly kind?: string };
+  readonly object?: { readonly metadata?: { readonly name?: string; readonly generateName?: string } };
+}
+
+export interface Answer {
+  readonly refusal?: string;
+  readonly patch?: readonly Addition[];
+  readonly warnings?: readonly string[];
+}
+
+export type Step = (pod: unknown, config: Config, facts: Facts) => Answer;
+
+/** Warnings are left to validation: those about a pod that other webhooks have yet to change may prove false. */
+const mutate: Step = (pod, config, facts) => ({ patch: inject(pod, config, facts).patch });
+
+/** By the path that the chart's webhook configurations call. */
+export const STEPS = new Map<string, Step>([
+  ['/label', (pod, config) => ({ patch: injectLabels(pod, config) })],
+  ['/mutate', mutate],
+  [
+    '/mutate-unprivileged',
+    (pod, config, facts) => {
+      const refusal = findPrivilegeRefusal(pod, config);
+      return refusal ? { refusal } : mutate(pod, config, facts);
+    },
+  ],
+  ['/validate', judge],
+  ['/validate-edit', judgeEdit],
+]);
+
+/** Throws InputError on anything but an AdmissionReview. */
+export function parseReview(body: string): AdmissionRequest {
+  let review: { apiVersion?: unknown; request?: { uid?: unknown } | null } | null;
+  try {
+    review = JSON.parse(body) as typeof review;
+  } catch {
+    throw new InputError('the body is not JSON');
+  }
+  if (review?.apiVersion !== 'admission.k8s.io/v1' || typeof review.request?.uid !== 'string') {
+    throw new InputError('the body is not an admission.k8s.io/v1 AdmissionReview with a request.uid');
+  }
+  return review.request as AdmissionRequest;
+}
+
+export function answerRequest(step: Step, request: AdmissionRequest, config: Config, facts: Facts): Answer {
+  if (request.kind?.kind !== 'Pod') return { refusal: 'this webhook admits only Pods: mend its rules' };
+  try {
+    return step(request.object, config, facts);
+  } catch (error) {
+    if (error instanceof InputError) return { refusal: `the Pod is malformed: ${error.message}` };
+    throw error;
+  }
+}
+
+export function formatReview(uid: string, { refusal, patch, warnings }: Answer): string {
+  const encoded = patch?.length ? Buffer.from(JSON.stringify(patch)).toString('base64') : undefined;
+  return JSON.stringify({
+    apiVersion: 'admission.k8s.io/v1',
+    kind: 'AdmissionReview',
+    response: {
+      uid,
+      allowed: refusal === undefined,
+      status: refusal && { code: 403, reason: 'Forbidden', message: refusal },
+      patchType: encoded && 'JSONPatch',
+      patch: encoded,
+      warnings: warnings?.length ? warnings.map((warning) => `kube-detour: ${warning}`) : undefined,
+    },
+  });
+}

@@ -1,0 +1,109 @@
+import * as v from 'valibot';
+import { parseSettings, type Settings, settingsFromEnvironment } from '../lib/policy/settings.ts';
+import { parseDuration } from '../lib/rules/duration.ts';
+import { InputError, messageOf, naming } from '../lib/rules/errors.ts';
+import type { Environment } from '../lib/rules/flags.ts';
+import { VERSION } from '../lib/version.ts';
+import { amountOf } from './quantity.ts';
+import type { Resources } from './raw-pod.ts';
+
+/** The chart passes the values that only injection needs as JSON in this variable. */
+export const INJECTION_VARIABLE = 'KUBE_DETOUR_INJECTION';
+
+const SETTINGS_VALUES = [
+  'backend',
+  'extraApiservers',
+  'allowedProxyAddresses',
+  'unsupportedRuntimeClasses',
+  'proxyUid',
+  'profiles',
+  'allPods',
+];
+
+export interface Config {
+  readonly settings: Settings;
+  readonly image: string;
+  readonly imagePullPolicy: string;
+  readonly imagePullSecrets: readonly { readonly name: string }[];
+  readonly clusterDomain: string;
+  readonly gateTimeout: string;
+  readonly initResources: Resources;
+  readonly proxyResources: Resources;
+  readonly proxyArgs: readonly string[];
+}
+
+const text = v.pipe(v.union([v.string(), v.number()]), v.transform(String));
+const quantity = v.pipe(
+  text,
+  v.check((value) => amountOf(value) >= 0, 'give a quantity, such as 100m or 64Mi'),
+);
+
+const quantities = (cpu: string, memory: string): v.GenericSchema<unknown, Record<string, string>> =>
+  v.optional(
+    v.objectWithRest({ cpu: v.optional(quantity, cpu), memory: v.optional(quantity, memory) }, quantity),
+    {},
+  );
+
+const resources = (request: string, limit: string): v.GenericSchema<unknown, Resources> =>
+  v.optional(v.strictObject({ requests: quantities('10m', request), limits: quantities('500m', limit) }), {});
+
+// The defaults repeat the chart's, since a values file holds only what differs. A test keeps them equal.
+const ValuesSchema = v.object({
+  image: v.optional(
+    v.strictObject({
+      repository: v.optional(v.string(), 'localhost/kube-detour'),
+      tag: v.optional(text, ''),
+      digest: v.optional(v.string(), ''),
+      pullPolicy: v.optional(v.picklist(['Always', 'IfNotPresent', 'Never']), 'IfNotPresent'),
+    }),
+    {},
+  ),
+  imagePullSecrets: v.optional(v.array(v.strictObject({ name: v.string() })), []),
+  clusterDomain: v.optional(v.string(), 'cluster.local'),
+  injection: v.optional(
+    v.strictObject({
+      gateTimeout: v.optional(v.string(), '10m'),
+      initResources: resources('32Mi', '128Mi'),
+      proxyResources: resources('48Mi', '256Mi'),
+      proxyArgs: v.optional(v.array(v.string()), []),
+    }),
+    {},
+  ),
+});
+
+export function configFromEnvironment(env: Environment): Config {
+  const settings = settingsFromEnvironment(env);
+  return naming(INJECTION_VARIABLE, () => {
+    try {
+      return makeConfig(JSON.parse(env[INJECTION_VARIABLE]?.trim() || '{}'), settings);
+    } catch (error) {
+      throw error instanceof SyntaxError ? new InputError(`it is not JSON (${messageOf(error)})`) : error;
+    }
+  });
+}
+
+/** From the contents of a Helm values file. `image` is a whole reference, and overrides the values. */
+export function configFromValues(values: Readonly<Record<string, unknown>>, image?: string): Config {
+  const settings = Object.entries(values).filter(([key]) => SETTINGS_VALUES.includes(key));
+  const config = makeConfig(values, parseSettings(Object.fromEntries(settings)));
+  return { ...config, image: image ?? config.image };
+}
+
+function makeConfig(values: unknown, settings: Settings): Config {
+  const result = v.safeParse(ValuesSchema, values, { abortEarly: true });
+  if (!result.success) {
+    const [issue] = result.issues;
+    const cause = issue.expected === 'never' ? 'there is no such value' : issue.message;
+    throw new InputError(`${v.getDotPath(issue) ?? 'the values'}: ${cause}`);
+  }
+  const { image, imagePullSecrets, clusterDomain, injection } = result.output;
+  naming('injection.gateTimeout', () => parseDuration(injection.gateTimeout));
+  return {
+    settings,
+    image: `${image.repository}:${image.tag || VERSION}${image.digest && `@${image.digest}`}`,
+    imagePullPolicy: image.pullPolicy,
+    imagePullSecrets,
+    clusterDomain,
+    ...injection,
+  };
+}

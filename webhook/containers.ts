@@ -1,0 +1,197 @@
+import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
+import { BUILTIN_CONTAINER, BUILTIN_PORT } from '../lib/policy/options.ts';
+import { INIT_PROGRAM } from '../lib/policy/pod.ts';
+import { formatEndpoint } from '../lib/rules/endpoint.ts';
+import { formatProxyAddress } from '../lib/rules/proxy-address.ts';
+import { isInjected } from './earlier-injection.ts';
+import { CONTAINERS, PATHS, VOLUMES } from './names.ts';
+import type { Plan } from './plan.ts';
+import {
+  allContainers,
+  type EnvVar,
+  type Mount,
+  type RawContainer,
+  type RawPod,
+  type Resources,
+  withNamed,
+  withSpec,
+} from './raw-pod.ts';
+import { fitResources } from './resources.ts';
+import { automaticMount } from './service-account.ts';
+
+/** The image's own user. */
+const UNPRIVILEGED_UID = 65532;
+const PROXY_METRICS = { name: 'detour-metrics', containerPort: 15445 };
+const NODE_IPS = { name: 'KUBE_DETOUR_NODE_IPS', valueFrom: { fieldRef: { fieldPath: 'status.hostIPs' } } };
+
+/** What sets one of our containers apart from the others. */
+interface Part {
+  readonly name: string;
+  readonly program: string;
+  readonly args: readonly string[];
+  readonly securityContext: object;
+  readonly env?: readonly EnvVar[];
+  readonly mounts?: readonly Mount[];
+  readonly fields?: object;
+}
+
+/** Puts our containers among the pod's init containers. `account` is given where the proxy terminates TLS. */
+export function withContainers(pod: RawPod, plan: Plan, account: Mount | undefined): RawPod {
+  const others = allContainers(pod.spec).filter((container) => !isInjected(container));
+  const build = (part: Part | undefined): RawContainer[] => {
+    if (!part || others.some(({ name }) => name === part.name)) return [];
+    const earlier = pod.spec.initContainers?.find(({ name }) => name === part.name);
+    // What other webhooks have done to our container stays.
+    return [earlier ? { ...earlier, args: part.args } : container(part, pod, others, plan)];
+  };
+  const theirs = pod.spec.initContainers?.filter((it) => !isInjected(it)) ?? [];
+  const rest = [
+    ...build(account && certs(plan, account)),
+    ...build(plan.options.proxyContainer === BUILTIN_CONTAINER ? proxy(plan, account) : undefined),
+    ...theirs,
+  ];
+  const place = rest.findIndex(({ name }) => name === plan.direct.at(-1)) + 1;
+  const initContainers = rest.toSpliced(place, 0, ...build(rules(plan)));
+  if (initContainers.length === theirs.length) return pod;
+  const imagePullSecrets = withNamed(pod.spec.imagePullSecrets, ...plan.config.imagePullSecrets);
+  return withSpec(pod, { initContainers, imagePullSecrets });
+}
+
+function container(part: Part, pod: RawPod, others: readonly RawContainer[], plan: Plan): RawContainer {
+  const { name, program, args, securityContext, env = [], mounts = [], fields } = part;
+  // Left to the apiserver, this mount would change the Pod after our call, and so cost a second one.
+  const automatic = mounts.some(({ mountPath }) => mountPath === PATHS.serviceAccount)
+    ? undefined
+    : automaticMount(pod);
+  const volumeMounts = automatic ? [...mounts, automatic] : mounts;
+  return {
+    name,
+    image: plan.config.image,
+    imagePullPolicy: plan.config.imagePullPolicy,
+    command: [program],
+    args,
+    env: [{ name: INJECTED_VARIABLE, value: plan.marker }, ...env],
+    // Where the pod as a whole has a budget, figures of ours could only overdraw it.
+    resources: hasBudget(pod) ? undefined : resources(name, others, plan),
+    securityContext,
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    volumeMounts: volumeMounts.length > 0 ? volumeMounts : undefined,
+    ...fields,
+  };
+}
+
+function hasBudget({ spec }: RawPod): boolean {
+  return Object.keys({ ...spec.resources?.requests, ...spec.resources?.limits }).length > 0;
+}
+
+function resources(name: string, others: readonly RawContainer[], { config, facts, pod }: Plan): Resources {
+  const asked = name === CONTAINERS.proxy ? config.proxyResources : config.initResources;
+  return fitResources(asked, others, facts.limitRanges?.get(pod.metadata.namespace) ?? []);
+}
+
+/** Complete, so that nothing comes from the pod's own security context. */
+function runAs(uid: number, add?: readonly string[]): object {
+  return {
+    runAsUser: uid,
+    runAsGroup: uid,
+    runAsNonRoot: uid !== 0,
+    privileged: false,
+    allowPrivilegeEscalation: false,
+    readOnlyRootFilesystem: true,
+    capabilities: { drop: ['ALL'], add },
+    seccompProfile: { type: 'RuntimeDefault' },
+  };
+}
+
+function flag(name: string, values: readonly (string | number)[]): string[] {
+  return values.length > 0 ? [name, values.join(',')] : [];
+}
+
+function rules(plan: Plan): Part | undefined {
+  if (plan.handWritten) return undefined;
+  if (plan.options.mode === 'gate') return wait(plan);
+  return plan.options.mode === 'init' ? init(plan) : undefined;
+}
+
+function init({ options: { proxyAddress }, excludedUids, apiservers, config }: Plan): Part {
+  const { backend } = config.settings;
+  const mayUseLegacy = backend === 'auto' || backend === 'iptables-legacy';
+  return {
+    name: CONTAINERS.init,
+    program: INIT_PROGRAM,
+    args: [
+      'apply',
+      ...flag('--proxy-address', [formatProxyAddress(proxyAddress)]),
+      ...flag('--exclude-uids', excludedUids),
+      ...flag('--backend', [backend]),
+      ...flag('--extra-apiserver', apiservers.map(formatEndpoint)),
+    ],
+    // Only root passes its capabilities on to nft without privilege escalation.
+    securityContext: runAs(0, mayUseLegacy ? ['NET_ADMIN', 'NET_RAW'] : ['NET_ADMIN']),
+    env: proxyAddress.host === 'node' ? [NODE_IPS] : [],
+  };
+}
+
+function wait({ config }: Plan): Part {
+  return {
+    name: CONTAINERS.wait,
+    program: INIT_PROGRAM,
+    args: ['wait', '--timeout', config.gateTimeout],
+    securityContext: runAs(UNPRIVILEGED_UID),
+  };
+}
+
+function certs({ apiservers, config }: Plan, account: Mount): Part {
+  return {
+    name: CONTAINERS.certs,
+    program: INIT_PROGRAM,
+    args: [
+      'certs',
+      ...flag('--trust-dir', [PATHS.trust]),
+      ...flag('--key-dir', [PATHS.key]),
+      ...flag('--service-account-dir', [PATHS.movedAccount]),
+      ...flag('--cluster-domain', [config.clusterDomain]),
+      ...flag('--apiserver', apiservers.map(formatEndpoint)),
+    ],
+    securityContext: runAs(UNPRIVILEGED_UID),
+    mounts: [
+      { name: VOLUMES.trust, mountPath: PATHS.trust },
+      { name: VOLUMES.key, mountPath: PATHS.key },
+      { ...account, mountPath: PATHS.movedAccount },
+    ],
+  };
+}
+
+function proxy({ options: { proxyAddress }, config }: Plan, account: Mount | undefined): Part {
+  const isUsual = proxyAddress.host === 'loopback' && proxyAddress.port === BUILTIN_PORT;
+  const tls = [
+    '--tls',
+    'terminate',
+    '--tls-cert',
+    `${PATHS.key}/tls.crt`,
+    '--tls-key',
+    `${PATHS.key}/tls.key`,
+  ];
+  // The kubelet starts nothing else until this hook returns. A startup probe would cost a second more.
+  const listening = [INIT_PROGRAM, 'wait', '--listening', String(proxyAddress.port)];
+  return {
+    name: CONTAINERS.proxy,
+    program: 'kube-detour',
+    args: [
+      'proxy',
+      ...(isUsual ? [] : ['--listen', formatProxyAddress(proxyAddress)]),
+      ...(account ? tls : []),
+      ...config.proxyArgs,
+    ],
+    securityContext: runAs(config.settings.proxyUid),
+    mounts: account && [
+      { name: VOLUMES.key, mountPath: PATHS.key, readOnly: true },
+      { ...account, mountPath: PATHS.serviceAccount },
+    ],
+    fields: {
+      restartPolicy: 'Always',
+      ports: [PROXY_METRICS],
+      lifecycle: { postStart: { exec: { command: listening } } },
+    },
+  };
+}

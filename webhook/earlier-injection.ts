@@ -1,0 +1,81 @@
+import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
+import { CONTAINERS, KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from './names.ts';
+import {
+  allContainers,
+  type EnvVar,
+  findVariable,
+  mapContainers,
+  type RawContainer,
+  type RawPod,
+  withSpec,
+} from './raw-pod.ts';
+
+// A pod may come with our work in it: from the call before this one, from a backup, or from `kube-detour inject`.
+
+const OUR_CONTAINERS: readonly string[] = Object.values(CONTAINERS);
+const OUR_VOLUMES: readonly string[] = Object.values(VOLUMES);
+const TAG = /^[^@]*:([\w.-]+)(?:@|$)/;
+const DIGEST = /@(.+)$/;
+
+/** A container with one of our names but no marker was written by hand, and is left as it is. */
+export function isInjected({ name, env }: Pick<RawContainer, 'name' | 'env'>): boolean {
+  return OUR_CONTAINERS.includes(name) && (env ?? []).some((variable) => variable.name === INJECTED_VARIABLE);
+}
+
+export function wasInjected({ spec }: RawPod): boolean {
+  return allContainers(spec).some((container) => findVariable(container, INJECTED_VARIABLE));
+}
+
+/** Whether the pod was injected for other options, or by another release. */
+export function isOutdated({ spec }: RawPod, marker: string, image: string): boolean {
+  return allContainers(spec).some((container) => {
+    const found = findVariable(container, INJECTED_VARIABLE);
+    return (
+      found &&
+      (found.value !== marker || (isInjected(container) && isOtherRelease(container.image ?? '', image)))
+    );
+  });
+}
+
+/** Another webhook may have moved our image to a mirror or pinned its digest, which must not be undone. */
+function isOtherRelease(found: string, wanted: string): boolean {
+  if (found === wanted) return false;
+  return [TAG, DIGEST].some((part) => {
+    const [a, b] = [part.exec(found)?.[1], part.exec(wanted)?.[1]];
+    return a !== undefined && b !== undefined && a !== b;
+  });
+}
+
+/** Labels, affinity, pull secrets and NO_PROXY stay: they cannot be told from the author's own. */
+export function withoutInjection(pod: RawPod): RawPod {
+  const { [KUBECONFIG_ANNOTATION]: _, ...annotations } = pod.metadata?.annotations ?? {};
+  const bare = withSpec(
+    { ...pod, metadata: { ...pod.metadata, annotations } },
+    {
+      initContainers: pod.spec.initContainers?.filter((container) => !isInjected(container)),
+      volumes: pod.spec.volumes?.filter(({ name }) => !OUR_VOLUMES.includes(name)),
+    },
+  );
+  return mapContainers(bare, restore);
+}
+
+function restore(container: RawContainer): RawContainer {
+  const mounts = container.volumeMounts;
+  const moved = mounts?.some(({ name }) => name === VOLUMES.trust)
+    ? mounts.find(({ mountPath }) => mountPath === PATHS.movedAccount)
+    : undefined;
+  return {
+    ...container,
+    env: container.env?.filter((variable) => !isOurVariable(variable)),
+    volumeMounts: mounts
+      ?.filter((mount) => mount !== moved)
+      .map((mount) =>
+        moved && mount.name === VOLUMES.trust ? { ...moved, mountPath: mount.mountPath } : mount,
+      )
+      .filter(({ name }) => !OUR_VOLUMES.includes(name)),
+  };
+}
+
+function isOurVariable({ name, value }: EnvVar): boolean {
+  return name === INJECTED_VARIABLE || (name === 'KUBECONFIG' && value === KUBECONFIG_FILE);
+}

@@ -1,0 +1,105 @@
+import { readAnnotations } from '../lib/policy/annotations.ts';
+import { injectedValue } from '../lib/policy/injection.ts';
+import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+import { type Pod, parsePod } from '../lib/policy/pod.ts';
+import type { Profile } from '../lib/policy/profiles.ts';
+import { PREFIX } from '../lib/policy/reasons.ts';
+import { findUnsupported } from '../lib/policy/support.ts';
+import { formatProxyAddress, isInPod } from '../lib/rules/proxy-address.ts';
+import { withAgentAffinity } from './affinity.ts';
+import type { Config } from './config.ts';
+import { withContainers } from './containers.ts';
+import { isOutdated, wasInjected, withoutInjection } from './earlier-injection.ts';
+import { withKubeconfig } from './kubeconfig.ts';
+import { withNoProxy } from './no-proxy.ts';
+import { type Addition, additions } from './patch.ts';
+import { type Context, type Facts, makePlan, type Plan, Refusal } from './plan.ts';
+import { asRawPod, type RawPod } from './raw-pod.ts';
+import { withAutomaticMounts } from './service-account.ts';
+import { findTrustedAccount, withTrust } from './trust.ts';
+
+export interface Injection {
+  readonly patch: readonly Addition[];
+  readonly warnings: readonly string[];
+}
+
+/**
+ * What to add to a Pod or a pod template. It refuses nothing, since a later webhook may mend the pod: `judge` the
+ * result. For a manifest, give `manifestKind`: the kind of its workload, or `Pod`. Throws InputError on what is no pod.
+ */
+export function inject(input: unknown, config: Config, facts: Facts, manifestKind?: string): Injection {
+  const pod = parsePod(input);
+  const raw = asRawPod(input);
+  try {
+    const result = shape(raw, pod, { config, facts, manifestKind });
+    return { patch: result ? additions(raw, result.wanted) : [], warnings: result?.plan.warnings ?? [] };
+  } catch (error) {
+    if (error instanceof Refusal) return { patch: [], warnings: [] };
+    throw error;
+  }
+}
+
+/** Only the profile's labels, which another injector must find on the pod when its turn comes. */
+export function injectLabels(input: unknown, config: Config): Addition[] {
+  const wish = readAnnotations(parsePod(input).metadata.annotations, config.settings);
+  const raw = asRawPod(input);
+  return wish.kind === 'on' ? additions(raw, withLabels(raw, wish.profile)) : [];
+}
+
+/** The pod as it should be, or undefined if it has not opted in. Throws a Refusal. */
+export function shape(given: RawPod, pod: Pod, context: Context): { wanted: RawPod; plan: Plan } | undefined {
+  const { config, facts, manifestKind } = context;
+  const wish = readAnnotations(pod.metadata.annotations, config.settings);
+  if (wish.kind === 'invalid') throw new Refusal(wish.message);
+  if (wish.kind !== 'on') return undefined;
+  const unsupported = findUnsupported(pod, wish.options, config.settings, facts.runtimeHandlers);
+  if (unsupported) throw new Refusal(unsupported.message);
+
+  // No other webhook has touched a manifest, so nothing is lost by injecting it afresh.
+  const afresh =
+    wasInjected(given) &&
+    (manifestKind !== undefined || isOutdated(given, injectedValue(wish.options), config.image));
+  const raw = afresh ? withoutInjection(given) : given;
+  const plan = makePlan(afresh ? parsePod(raw) : pod, wish, context);
+  return { wanted: isLeftToItsOwnInit(plan) ? withNoProxy(raw, plan) : applySteps(raw, plan), plan };
+}
+
+function applySteps(raw: RawPod, plan: Plan): RawPod {
+  const { mode, tls } = plan.options;
+  const needsAccount = tls === 'terminate' || mode === 'kubeconfig';
+  let pod = withNoProxy(withLabels(raw, plan.profile), plan);
+  if (needsAccount && plan.manifestKind !== undefined) pod = withAutomaticMounts(pod);
+  const account = tls === 'terminate' ? findTrustedAccount(pod, plan) : undefined;
+  if (account) pod = withTrust(pod, plan);
+  pod = withContainers(pod, plan, account);
+  if (mode === 'kubeconfig') pod = withKubeconfig(pod, plan);
+  if ((mode === 'gate' || mode === 'agent') && !plan.handWritten) pod = withAgentAffinity(pod, plan);
+  return pod;
+}
+
+function withLabels(pod: RawPod, { labels }: Profile): RawPod {
+  return labels
+    ? { ...pod, metadata: { ...pod.metadata, labels: { ...pod.metadata?.labels, ...labels } } }
+    : pod;
+}
+
+/** A hand-written init container that names another proxy than the built-in one has no use for ours. */
+function isLeftToItsOwnInit({ handWritten, options, excludedUids, config, warnings }: Plan): boolean {
+  if (!handWritten) return false;
+  const [written, asked] = [handWritten.proxyAddress, options.proxyAddress];
+  const isBuiltin = options.proxyContainer === BUILTIN_CONTAINER;
+  const isSameProxy =
+    written.port === asked.port && (written.host === asked.host || (isInPod(written) && isInPod(asked)));
+  const knowsBuiltin = handWritten.excludedUids.some(
+    (uid) => uid === config.settings.proxyUid || excludedUids.includes(uid),
+  );
+  if (isSameProxy && (!isBuiltin || knowsBuiltin)) return false;
+  const cause = `init container ${handWritten.container} redirects to a proxy of its own at ${formatProxyAddress(written)}`;
+  if (!isBuiltin || options.tls === 'terminate') {
+    throw new Refusal(
+      `${cause}: name that one in ${PREFIX}proxy-address and ${PREFIX}proxy-container, or remove the container`,
+    );
+  }
+  warnings.push(`${cause}, so the built-in proxy is not injected`);
+  return true;
+}

@@ -1,0 +1,200 @@
+import { readAnnotations } from '../lib/policy/annotations.ts';
+import { decide, type Observation } from '../lib/policy/decision.ts';
+import { findExclusions, isUserContainer } from '../lib/policy/identity.ts';
+import { findInitWriter } from '../lib/policy/injection.ts';
+import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+import { type Pod, parsePod } from '../lib/policy/pod.ts';
+import { isVerdict, PREFIX, REASONS, type Verdict } from '../lib/policy/reasons.ts';
+import { isInPod } from '../lib/rules/proxy-address.ts';
+import type { Config } from './config.ts';
+import { isInjected } from './earlier-injection.ts';
+import { shape } from './injector.ts';
+import { CONTAINERS } from './names.ts';
+import { apiserverHosts } from './no-proxy.ts';
+import { type Facts, type Plan, Refusal } from './plan.ts';
+import { amountOf } from './quantity.ts';
+import { allContainers, asRawPod, findVariable, type RawPod } from './raw-pod.ts';
+
+export type Judgement = { readonly refusal: string } | { readonly warnings: readonly string[] };
+
+/** Makes `decide` look past the pod's start, at the rules that it will end up with. */
+const STARTED: Observation = { containers: new Map(), uids: [], wasRedirected: true, initApiservers: [] };
+
+const TOO_LATE = "after kube-detour's last call: have the webhook that did so act on its first call";
+
+/**
+ * Judges a new pod after all injection, and refuses what would loop, hang or go direct in silence. Its warnings
+ * include those of `inject`, whose arguments it shares.
+ */
+export function judge(input: unknown, config: Config, facts: Facts, manifestKind?: string): Judgement {
+  const pod = parsePod(input);
+  const raw = asRawPod(input);
+  try {
+    const result = shape(raw, pod, { config, facts, manifestKind });
+    if (!result) return { warnings: idleAnnotations(pod, config) };
+    const { wanted, plan } = result;
+    const refusal =
+      findMissing(raw, wanted) ??
+      findPolicyFault(pod, plan) ??
+      findMisplaced(raw, wanted, pod) ??
+      findWriterFault(pod, plan) ??
+      findPortClash(wanted, plan);
+    return refusal
+      ? { refusal }
+      : { warnings: [...plan.warnings, ...directTraffic(raw, wanted, plan), ...tightMemory(raw, plan)] };
+  } catch (error) {
+    if (error instanceof Refusal) return { refusal: error.message };
+    throw error;
+  }
+}
+
+/** An edit to a running pod's annotations is never refused, but its author hears what the agent will report. */
+export function judgeEdit(input: unknown, config: Config, facts: Facts): Judgement {
+  const verdict = finalVerdict(parsePod(input), config, facts);
+  const matters = verdict && (verdict.reason === 'RestartRequired' || REASONS[verdict.reason] === 'refused');
+  return { warnings: matters ? [verdict.message] : [] };
+}
+
+/** For a namespace whose Pod Security level would refuse our init container without naming a way out. */
+export function findPrivilegeRefusal(input: unknown, config: Config): string | undefined {
+  const wish = readAnnotations(parsePod(input).metadata.annotations, config.settings);
+  if (wish.kind !== 'on' || wish.options.mode !== 'init') return undefined;
+  return `init mode needs NET_ADMIN, which this namespace's Pod Security level forbids: set ${PREFIX}mode to gate, agent or kubeconfig`;
+}
+
+function finalVerdict(pod: Pod, config: Config, facts: Facts): Verdict | undefined {
+  const decision = decide(pod, config.settings, facts, STARTED);
+  return decision.kind === 'ignore' ? undefined : decision.verdict;
+}
+
+function idleAnnotations({ metadata }: Pod, config: Config): string[] {
+  const key = Object.keys(metadata.annotations).find((it) => it.startsWith(PREFIX));
+  const isUnset = readAnnotations(metadata.annotations, config.settings).kind === 'unset';
+  return key && isUnset ? [`${key} does nothing without ${PREFIX}enabled: "true"`] : [];
+}
+
+function findPolicyFault(pod: Pod, { config, facts, options }: Plan): string | undefined {
+  if (options.mode === 'kubeconfig') return findKubeconfigFault(pod, options);
+  const verdict = finalVerdict(pod, config, facts);
+  // Without a cluster to ask there are no addresses to cover.
+  if (verdict?.reason === 'AddressUncovered' && facts.apiservers.length === 0) return undefined;
+  return verdict && REASONS[verdict.reason] === 'refused' ? verdict.message : undefined;
+}
+
+/** No UID matters here, but a proxy that got our KUBECONFIG would dial itself. */
+function findKubeconfigFault(pod: Pod, options: Plan['options']): string | undefined {
+  const found = findExclusions(pod, options, STARTED.containers);
+  if (!isVerdict(found)) return undefined;
+  const isUnnamed = options.proxyContainer === undefined && !pod.spec.hostNetwork;
+  return found.reason === 'ProxyMissing' || isUnnamed ? found.message : undefined;
+}
+
+// These compare names, not contents: two replicas may differ for a moment in their release or their addresses.
+
+function findMissing(raw: RawPod, wanted: RawPod): string | undefined {
+  const present = allContainers(raw.spec);
+  for (const container of allContainers(wanted.spec)) {
+    const { name, volumeMounts } = container;
+    const found = present.find((it) => it.name === name);
+    if (!found)
+      return `container ${name} has not been injected: check that kube-detour's MutatingWebhookConfiguration exists, and that no later webhook removes it`;
+    if (isInjected(container)) continue;
+    const lacking = volumeMounts?.find((mount) => !found.volumeMounts?.some((it) => it.name === mount.name));
+    if (lacking)
+      return `container ${name} lacks volume ${lacking.name}, as it was added or changed ${TOO_LATE}`;
+  }
+  return undefined;
+}
+
+function findMisplaced(raw: RawPod, wanted: RawPod, pod: Pod): string | undefined {
+  const relevant = pod.spec.initContainers
+    .filter((it) => isUserContainer(it) || isInjected(it))
+    .map(({ name }) => name);
+  const [found, right] = [raw, wanted].map(({ spec }) =>
+    (spec.initContainers ?? [])
+      .map(({ name }) => name)
+      .filter((name) => relevant.includes(name))
+      .join(', '),
+  );
+  return found === right
+    ? undefined
+    : `the init containers must run in the order ${right}, but were changed to ${found} ${TOO_LATE}`;
+}
+
+function findWriterFault(pod: Pod, { options, excludedUids, handWritten }: Plan): string | undefined {
+  const writer = findInitWriter(pod);
+  if (!writer) {
+    return options.mode === 'init'
+      ? `container ${CONTAINERS.init} is not an init container whose command is kube-detour-init: make it one, or rename it`
+      : undefined;
+  }
+  if (isVerdict(writer)) return writer.message;
+  const isUnused = options.proxyContainer === BUILTIN_CONTAINER && !pod.spec.initContainers.some(isInjected);
+  const missing = excludedUids.filter((uid) => !writer.excludedUids.includes(uid));
+  if (missing.length === 0 || isUnused) return undefined;
+  const cause = `init container ${writer.container} does not exclude UID ${missing.join(', ')}, so connections could loop`;
+  return handWritten ? `${cause}: add it to --exclude-uids` : `${cause}; its container came ${TOO_LATE}`;
+}
+
+function findPortClash({ spec }: RawPod, { options: { proxyAddress } }: Plan): string | undefined {
+  if (!spec.initContainers?.some(({ name }) => name === BUILTIN_CONTAINER)) return undefined;
+  const cure = `give a free port in ${PREFIX}proxy-address, with ${PREFIX}proxy-container: ${BUILTIN_CONTAINER}`;
+  if (!isInPod(proxyAddress)) return `the built-in proxy listens only on loopback: ${cure}`;
+  const holder = allContainers(spec).find(
+    ({ name, ports }) =>
+      name !== BUILTIN_CONTAINER &&
+      ports?.some(
+        ({ containerPort, protocol = 'TCP' }) => containerPort === proxyAddress.port && protocol === 'TCP',
+      ),
+  );
+  return (
+    holder && `container ${holder.name} uses port ${proxyAddress.port}, as does the built-in proxy: ${cure}`
+  );
+}
+
+function directTraffic(raw: RawPod, wanted: RawPod, plan: Plan): string[] {
+  const warnings = startOrder(plan);
+  const completed = allContainers(wanted.spec);
+  for (const container of allContainers(raw.spec).filter(({ name }) => plan.clients.has(name))) {
+    const { name } = container;
+    const complete = completed.find((it) => it.name === name) ?? container;
+    if (
+      ['NO_PROXY', 'no_proxy'].some(
+        (key) => findVariable(container, key)?.value !== findVariable(complete, key)?.value,
+      )
+    ) {
+      warnings.push(
+        `NO_PROXY of container ${name} misses the apiserver, so its API traffic may go to a corporate proxy`,
+      );
+    }
+    const host = findVariable(container, 'KUBERNETES_SERVICE_HOST')?.value;
+    if (host && host !== plan.options.proxyAddress.host && !apiserverHosts(plan).includes(String(host))) {
+      warnings.push(
+        `container ${name} sets KUBERNETES_SERVICE_HOST to ${host}, which may go direct unless its address is in the chart value extraApiservers`,
+      );
+    }
+  }
+  return warnings;
+}
+
+function startOrder({ pod, direct, handWritten }: Plan): string[] {
+  const names = pod.spec.initContainers.map(({ name }) => name);
+  const rulesAt = handWritten ? names.indexOf(handWritten.container) : names.length;
+  return direct.map((name) => {
+    const outcome = names.indexOf(name) < rulesAt ? 'goes direct' : 'cannot reach the API';
+    return `init container ${name} starts before the proxy, so it ${outcome}: make the proxy a native sidecar ahead of it`;
+  });
+}
+
+function tightMemory({ spec }: RawPod, { config }: Plan): string[] {
+  return (spec.initContainers ?? []).filter(isInjected).flatMap(({ name, resources }) => {
+    const needed = (name === CONTAINERS.proxy ? config.proxyResources : config.initResources).requests
+      ?.memory;
+    const limit = resources?.limits?.memory;
+    return amountOf(limit) < amountOf(needed)
+      ? [
+          `container ${name} needs ${needed} of memory and is limited to ${limit}: raise the LimitRange's maximum`,
+        ]
+      : [];
+  });
+}

@@ -1,0 +1,85 @@
+import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
+import { PREFIX } from '../lib/policy/reasons.ts';
+import { joinHostPort } from '../lib/rules/endpoint.ts';
+import { isInjected } from './earlier-injection.ts';
+import { KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from './names.ts';
+import type { Plan } from './plan.ts';
+import {
+  findVariable,
+  mapContainers,
+  type RawContainer,
+  type RawPod,
+  withNamed,
+  withSpec,
+} from './raw-pod.ts';
+import { findAccounts } from './service-account.ts';
+
+// `mode: kubeconfig`. The kubelet writes the file from an annotation, so it costs no init container.
+
+const VOLUME = {
+  name: VOLUMES.kubeconfig,
+  downwardAPI: {
+    items: [{ path: 'config', fieldRef: { fieldPath: `metadata.annotations['${KUBECONFIG_ANNOTATION}']` } }],
+  },
+};
+
+export function withKubeconfig(pod: RawPod, plan: Plan): RawPod {
+  const served = findAccounts(pod, plan, `${PREFIX}mode: kubeconfig`)
+    .map(({ container }) => container)
+    .filter(({ name }) => !plan.direct.includes(name));
+  const marker = pod.spec.initContainers?.some(isInjected)
+    ? []
+    : [{ name: INJECTED_VARIABLE, value: plan.marker }];
+  const annotations = { ...pod.metadata?.annotations, [KUBECONFIG_ANNOTATION]: kubeconfig(plan) };
+  const withVolume = withSpec(
+    { ...pod, metadata: { ...pod.metadata, annotations } },
+    { volumes: withNamed(pod.spec.volumes, VOLUME) },
+  );
+  return mapContainers(withVolume, (container) => {
+    if (!served.includes(container)) return container;
+    warnOfOwnKubeconfig(container, plan);
+    return {
+      ...container,
+      env: withNamed(container.env, { name: 'KUBECONFIG', value: KUBECONFIG_FILE }, ...marker),
+      volumeMounts: withNamed(container.volumeMounts, {
+        name: VOLUME.name,
+        mountPath: PATHS.kubeconfig,
+        readOnly: true,
+      }),
+    };
+  });
+}
+
+function warnOfOwnKubeconfig(container: RawContainer, { warnings }: Plan): void {
+  const own = findVariable(container, 'KUBECONFIG');
+  if (!own || own.value === KUBECONFIG_FILE) return;
+  warnings.push(
+    `container ${container.name} keeps its own KUBECONFIG, so it does not use the proxy: ours is ${KUBECONFIG_FILE}`,
+  );
+}
+
+export function kubeconfigHost({ options: { proxyAddress } }: Plan): string {
+  return proxyAddress.host === 'loopback' ? '127.0.0.1' : proxyAddress.host;
+}
+
+function kubeconfig(plan: Plan): string {
+  const name = 'kube-detour';
+  const token = `${PATHS.serviceAccount}/token`;
+  const cluster = {
+    server: `https://${joinHostPort(kubeconfigHost(plan), plan.options.proxyAddress.port)}`,
+    // In passthrough it is the apiserver that answers, and its certificate does not name the proxy's address.
+    'tls-server-name': 'kubernetes.default.svc',
+    'certificate-authority': `${PATHS.serviceAccount}/ca.crt`,
+  };
+  return JSON.stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    'current-context': name,
+    contexts: [
+      { name, context: { cluster: name, user: name, namespace: plan.pod.metadata.namespace || undefined } },
+    ],
+    clusters: [{ name, cluster }],
+    // The JavaScript client knows only the second spelling.
+    users: [{ name, user: { tokenFile: token, 'token-file': token } }],
+  });
+}

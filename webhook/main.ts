@@ -1,0 +1,87 @@
+import { once } from 'node:events';
+import { createServer, type Server } from 'node:https';
+import { setTimeout as delay } from 'node:timers/promises';
+import { parseListenAddress, serveHealth } from '../lib/health-server.ts';
+import { connect } from '../lib/kube/api.ts';
+import { createLogger } from '../lib/log.ts';
+import { parseDuration } from '../lib/rules/duration.ts';
+import { messageOf, naming } from '../lib/rules/errors.ts';
+import type { Environment } from '../lib/rules/flags.ts';
+import {
+  type Certificate,
+  type CertificateFiles,
+  followCertificate,
+  readCertificate,
+} from './certificate.ts';
+import { configFromEnvironment } from './config.ts';
+import { watchFacts } from './facts.ts';
+import { createMetrics } from './metrics.ts';
+import { admissionListener, type Service } from './server.ts';
+
+export interface WebhookFlags {
+  readonly listen: string;
+  readonly tlsCert: string;
+  readonly tlsKey: string;
+  readonly metricsAddress: string;
+  readonly shutdownDelay: string;
+  readonly kubeconfig?: string;
+  readonly logLevel: string;
+}
+
+const TIMEOUTS = {
+  handshakeTimeout: 10_000,
+  headersTimeout: 10_000,
+  requestTimeout: 30_000,
+  connectionsCheckingInterval: 5000,
+  // Longer than the apiserver's 90 s, so that it never sends a review on a connection that we are closing.
+  keepAliveTimeout: 120_000,
+};
+
+/** Serves until a signal comes and the apiservers have had time to notice. */
+export async function runWebhook(flags: WebhookFlags, env: Environment): Promise<void> {
+  const address = naming('--listen', () => parseListenAddress(flags.listen));
+  const metricsAddress = naming('--metrics-address', () => parseListenAddress(flags.metricsAddress));
+  const shutdownDelayMs = naming('--shutdown-delay', () => parseDuration(flags.shutdownDelay));
+  const config = configFromEnvironment(env);
+  const log = createLogger(flags.logLevel);
+  const signalled = Promise.race([once(process, 'SIGTERM'), once(process, 'SIGINT')]);
+
+  const facts = watchFacts(connect({ kubeconfig: flags.kubeconfig }), log);
+  const metrics = createMetrics(() => facts.stalenessSeconds());
+  let stopping = false;
+  const service = { config, facts: () => facts.current(), isStopping: () => stopping, metrics, log };
+  const server = createTlsServer({ cert: flags.tlsCert, key: flags.tlsKey }, service);
+  await once(server.listen(address), 'listening').catch((error: unknown) => {
+    throw new Error(
+      `cannot listen on ${flags.listen}: ${messageOf(error)}; choose another port with --listen`,
+    );
+  });
+  await serveHealth(metricsAddress, metrics.registry, () => !stopping && facts.current() !== undefined);
+  log.info({ listen: flags.listen, image: config.image }, 'listening');
+
+  await signalled;
+  stopping = true;
+  log.info('stopping');
+  await delay(shutdownDelayMs);
+  await Promise.race([once(server.close(), 'close'), delay(TIMEOUTS.headersTimeout)]);
+}
+
+function createTlsServer(files: CertificateFiles, service: Service): Server {
+  const { metrics, log } = service;
+  const server = createServer(TIMEOUTS, admissionListener(service));
+  const serve = ({ cert, key, expiresAt }: Certificate): void => {
+    server.setSecureContext({ cert, key });
+    metrics.certificateExpiry.set(expiresAt.getTime() / 1000);
+    log.info({ expiresAt }, 'serving a new certificate');
+  };
+  const first = readCertificate(files);
+  serve(first);
+  followCertificate(files, first, {
+    onRenewed: serve,
+    onFault(error) {
+      metrics.certificateErrors.inc();
+      log.error({ error }, 'keeping the last good certificate');
+    },
+  });
+  return server;
+}

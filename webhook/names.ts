@@ -1,0 +1,30 @@
+import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+
+// What injection adds to a Pod. Pods outlive releases, so these stay as they are.
+
+export const CONTAINERS = {
+  init: 'kube-detour-init',
+  wait: 'kube-detour-wait',
+  certs: 'kube-detour-certs',
+  proxy: BUILTIN_CONTAINER,
+} as const;
+
+export const VOLUMES = {
+  trust: 'kube-detour-trust',
+  key: 'kube-detour-key',
+  kubeconfig: 'kube-detour-kubeconfig',
+} as const;
+
+export const PATHS = {
+  serviceAccount: '/var/run/secrets/kubernetes.io/serviceaccount',
+  /** Where the service account's own volume goes when the trust volume takes its place. */
+  movedAccount: '/var/run/kube-detour/serviceaccount',
+  trust: '/var/run/kube-detour/trust',
+  key: '/var/run/kube-detour/tls',
+  kubeconfig: '/var/run/kube-detour/kubeconfig',
+} as const;
+
+export const KUBECONFIG_FILE = `${PATHS.kubeconfig}/config`;
+
+/** Outside `kube-detour.io/`, where every key is an option. */
+export const KUBECONFIG_ANNOTATION = 'injected.kube-detour.io/kubeconfig';

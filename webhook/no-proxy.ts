@@ -1,0 +1,67 @@
+import { splitList } from '../lib/rules/endpoint.ts';
+import { kubeconfigHost } from './kubeconfig.ts';
+import type { Plan } from './plan.ts';
+import { type EnvVar, findVariable, mapContainers, type RawContainer, type RawPod } from './raw-pod.ts';
+
+// A client with HTTPS_PROXY dials the corporate proxy, not the apiserver, so the rules never see it.
+
+const SPELLINGS = [
+  { proxy: 'HTTPS_PROXY', noProxy: 'NO_PROXY' },
+  { proxy: 'https_proxy', noProxy: 'no_proxy' },
+];
+
+/** The kubelet expands this, also where a platform puts a name of its own in the variable. */
+const SERVICE_HOST = '$(KUBERNETES_SERVICE_HOST)';
+
+export function withNoProxy(pod: RawPod, plan: Plan): RawPod {
+  return mapContainers(pod, (container) =>
+    plan.clients.has(container.name) ? complete(container, plan) : container,
+  );
+}
+
+/** Every host under which a client may know the apiserver. */
+export function apiserverHosts(plan: Plan): string[] {
+  const service = 'kubernetes.default.svc';
+  const names = ['kubernetes', 'kubernetes.default', service, `${service}.${plan.config.clusterDomain}`];
+  const proxy = plan.options.mode === 'kubeconfig' ? [kubeconfigHost(plan)] : [];
+  return [...new Set([...plan.apiservers.map(({ ip }) => ip), ...names, ...proxy])];
+}
+
+function complete(container: RawContainer, plan: Plan): RawContainer {
+  const used = SPELLINGS.filter(({ proxy }) => isSet(findVariable(container, proxy)));
+  const hasEnvFrom = Boolean(container.envFrom?.length);
+  if (used.length === 0 && !hasEnvFrom) return container;
+  const present = SPELLINGS.flatMap(({ noProxy }) => findVariable(container, noProxy) ?? []);
+  const hosts = [...apiserverHosts(plan), SERVICE_HOST];
+  const cure = `so API traffic may go to a corporate proxy: make sure that NO_PROXY has ${plan.apiservers[0]?.ip ?? "the apiserver's address"} and kubernetes.default.svc`;
+  if (used.length === 0 && present.length === 0) {
+    plan.warnings.push(`container ${container.name} has envFrom, where HTTPS_PROXY cannot be seen, ${cure}`);
+    return container;
+  }
+  const hidden = present.find(({ valueFrom }) => valueFrom);
+  if (hidden) plan.warnings.push(`${hidden.name} of container ${container.name} cannot be seen, ${cure}`);
+
+  // Clients differ in the spelling that they prefer, so a new one must not hide what the other holds.
+  const inherited = hidden
+    ? `$(${hidden.name})`
+    : (present[0]?.value ?? (hasEnvFrom ? '$(NO_PROXY),$(no_proxy)' : ''));
+  const added = (present.length === 0 ? SPELLINGS : used)
+    .filter(({ noProxy }) => !present.some(({ name }) => name === noProxy))
+    .map(({ noProxy }) => withHosts({ name: noProxy, value: inherited }, hosts));
+  const kept = (container.env ?? []).map((variable) =>
+    present.includes(variable) && !variable.valueFrom ? withHosts(variable, hosts) : variable,
+  );
+  return { ...container, env: [...kept, ...added] };
+}
+
+function isSet(variable: EnvVar | undefined): boolean {
+  return Boolean(variable?.valueFrom ?? variable?.value);
+}
+
+function withHosts(variable: EnvVar, hosts: readonly string[]): EnvVar {
+  const value = String(variable.value ?? '').trim();
+  const listed = splitList(value);
+  const missing = hosts.filter((host) => !listed.includes(host));
+  if (value === '*' || missing.length === 0) return variable;
+  return { ...variable, value: [value.replace(/,$/, ''), ...missing].filter(Boolean).join(',') };
+}

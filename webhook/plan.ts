@@ -1,0 +1,102 @@
+import type { ClusterFacts } from '../lib/policy/decision.ts';
+import { findExclusions, isUserContainer, uidOf } from '../lib/policy/identity.ts';
+import { findInitWriter, type InitWriter, injectedValue } from '../lib/policy/injection.ts';
+import { BUILTIN_CONTAINER, type Options } from '../lib/policy/options.ts';
+import { directInitContainers } from '../lib/policy/order.ts';
+import { type Container, containersOf, type Pod } from '../lib/policy/pod.ts';
+import type { Profile } from '../lib/policy/profiles.ts';
+import { isVerdict } from '../lib/policy/reasons.ts';
+import type { Endpoint } from '../lib/rules/endpoint.ts';
+import type { Uid } from '../lib/rules/uid.ts';
+import type { Config } from './config.ts';
+import { isInjected } from './earlier-injection.ts';
+import type { Bounds } from './resources.ts';
+
+export interface Facts extends ClusterFacts {
+  /** By namespace. */
+  readonly limitRanges?: ReadonlyMap<string, readonly Bounds[]>;
+}
+
+export interface Context {
+  readonly config: Config;
+  readonly facts: Facts;
+  /** Set for a manifest, which has not been through admission: the kind of its workload, or `Pod`. */
+  readonly manifestKind: string | undefined;
+}
+
+/** The pod cannot be given what it asks for. The message says what to change. */
+export class Refusal extends Error {}
+
+/** What lib/policy says about one pod, for each step of injection to act on. */
+export interface Plan extends Context {
+  /** With the built-in proxy in its place, if it is to have one. */
+  readonly pod: Pod;
+  readonly options: Options;
+  readonly profile: Profile;
+  /** The value of INJECTED_VARIABLE. */
+  readonly marker: string;
+  readonly apiservers: readonly Endpoint[];
+  readonly excludedUids: readonly Uid[];
+  /** The containers whose API traffic is meant for the proxy. */
+  readonly clients: ReadonlySet<string>;
+  /** The init containers that start before the proxy can. */
+  readonly direct: readonly string[];
+  readonly handWritten: InitWriter | undefined;
+  /** Each step adds its own. */
+  readonly warnings: string[];
+}
+
+const NOT_RUNNING = new Map<string, Uid>();
+
+export function makePlan(given: Pod, wish: { options: Options; profile: Profile }, context: Context): Plan {
+  const { options, profile } = wish;
+  const { config, facts, manifestKind } = context;
+  const pod =
+    options.proxyContainer === BUILTIN_CONTAINER ? withBuiltinProxy(given, config.settings.proxyUid) : given;
+  const exclusions = findExclusions(pod, options, NOT_RUNNING);
+  const isClient = (container: Container): boolean =>
+    isUserContainer(container) &&
+    container.name !== options.proxyContainer &&
+    !options.excludeUids.some((uid) => uid === uidOf(pod, container, NOT_RUNNING));
+  return {
+    config,
+    facts,
+    manifestKind,
+    pod,
+    options,
+    profile,
+    marker: injectedValue(options),
+    apiservers: [...facts.apiservers, ...config.settings.extraApiservers],
+    // Another webhook may yet bring the proxy. If none does, the final Pod is refused.
+    excludedUids: isVerdict(exclusions) ? options.excludeUids : exclusions.excludedUids,
+    clients: new Set(
+      containersOf(pod)
+        .filter(isClient)
+        .map(({ name }) => name),
+    ),
+    direct: directInitContainers(pod, options).map(({ name }) => name),
+    handWritten: findHandWritten(given),
+    warnings: [],
+  };
+}
+
+function withBuiltinProxy(pod: Pod, runAsUser: Uid): Pod {
+  const present = containersOf(pod).find(({ name }) => name === BUILTIN_CONTAINER);
+  if (present && !isInjected(present)) return pod;
+  const proxy = present ?? {
+    name: BUILTIN_CONTAINER,
+    restartPolicy: 'Always',
+    command: [],
+    env: [],
+    securityContext: { runAsUser, privileged: undefined, capabilities: undefined },
+  };
+  const others = pod.spec.initContainers.filter((container) => container !== present);
+  return { ...pod, spec: { ...pod.spec, initContainers: [proxy, ...others] } };
+}
+
+function findHandWritten(pod: Pod): InitWriter | undefined {
+  const initContainers = pod.spec.initContainers.filter((container) => !isInjected(container));
+  const writer = findInitWriter({ ...pod, spec: { ...pod.spec, initContainers } });
+  if (writer && isVerdict(writer)) throw new Refusal(writer.message);
+  return writer;
+}

@@ -1,0 +1,100 @@
+import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http';
+import type { Logger } from '../lib/log.ts';
+import { InputError, messageOf } from '../lib/rules/errors.ts';
+import { answerRequest, formatReview, parseReview, STEPS, type Step } from './admission.ts';
+import type { Config } from './config.ts';
+import type { Metrics, Outcome } from './metrics.ts';
+import type { Facts } from './plan.ts';
+
+/** The apiserver takes objects of up to 3 MiB, and an edit's review holds two. */
+export const MAX_BODY_BYTES = 7 << 20;
+
+export interface Service {
+  readonly config: Config;
+  /** Undefined until the cluster has been read. */
+  facts(): Facts | undefined;
+  isStopping(): boolean;
+  readonly metrics: Metrics;
+  readonly log: Logger;
+}
+
+interface Reply {
+  readonly status: number;
+  readonly body: string;
+  readonly outcome: Outcome;
+}
+
+const failure = (status: number, cause: string): Reply => ({
+  status,
+  body: `${cause}\n`,
+  outcome: status < 500 ? 'malformed' : 'failed',
+});
+
+export function admissionListener(service: Service): RequestListener {
+  return (request, response) => {
+    const startedAt = performance.now();
+    const path = request.url?.split('?', 1)[0] ?? '';
+    const step = STEPS.get(path);
+    const finish = (reply: Reply): void => {
+      send(response, reply, service.isStopping());
+      service.metrics.count(
+        step ? path.slice(1) : 'unknown',
+        reply.outcome,
+        (performance.now() - startedAt) / 1000,
+      );
+    };
+    if (!step) return finish(failure(404, `not found: try ${[...STEPS.keys()].join(', ')}`));
+    if (request.method !== 'POST') return finish(failure(405, 'POST an AdmissionReview'));
+    readBody(request, (body) =>
+      finish(
+        body === undefined
+          ? failure(413, `the body is over ${MAX_BODY_BYTES >> 20} MiB`)
+          : review(step, body, service),
+      ),
+    );
+  };
+}
+
+/** Gives undefined as soon as the body is known to be too large, and discards the rest of it. */
+function readBody(request: IncomingMessage, done: (body: string | undefined) => void): void {
+  if (Number(request.headers['content-length']) > MAX_BODY_BYTES) return done(undefined);
+  const chunks: Buffer[] = [];
+  let size = 0;
+  const onEnd = (): void => done(Buffer.concat(chunks, size).toString());
+  const onData = (chunk: Buffer): void => {
+    size += chunk.length;
+    if (size <= MAX_BODY_BYTES) return void chunks.push(chunk);
+    request.off('data', onData).off('end', onEnd);
+    done(undefined);
+  };
+  request.on('data', onData).on('end', onEnd);
+}
+
+function review(step: Step, body: string, service: Service): Reply {
+  const facts = service.facts();
+  if (!facts) return failure(503, "the cluster's addresses are not known yet: try again");
+  try {
+    const request = parseReview(body);
+    const answer = answerRequest(step, request, service.config, facts);
+    if (answer.refusal) {
+      const { name, generateName } = request.object?.metadata ?? {};
+      service.log.info(
+        { namespace: request.namespace, pod: name ?? generateName, cause: answer.refusal },
+        'refused a pod',
+      );
+    }
+    const outcome = answer.refusal ? 'refused' : answer.patch?.length ? 'patched' : 'allowed';
+    return { status: 200, body: formatReview(request.uid, answer), outcome };
+  } catch (error) {
+    if (error instanceof InputError) return failure(400, error.message);
+    service.log.error({ err: error }, 'cannot answer a review, so its pod is not admitted');
+    return failure(500, messageOf(error));
+  }
+}
+
+function send(response: ServerResponse, { status, body }: Reply, isStopping: boolean): void {
+  // The apiserver keeps its connections, and would otherwise be using this one when we exit.
+  if (isStopping) response.setHeader('connection', 'close');
+  const type = status === 200 ? 'application/json' : 'text/plain';
+  response.writeHead(status, { 'content-type': type, 'content-length': Buffer.byteLength(body) }).end(body);
+}

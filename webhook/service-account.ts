@@ -1,0 +1,106 @@
+import { PATHS, VOLUMES } from './names.ts';
+import { type Plan, Refusal } from './plan.ts';
+import {
+  allContainers,
+  type Mount,
+  mapContainers,
+  type RawContainer,
+  type RawPod,
+  type Volume,
+  withNamed,
+  withSpec,
+} from './raw-pod.ts';
+
+/** The apiserver names its volume so, and uses one with such a name rather than add a second. */
+const AUTOMATIC_PREFIX = 'kube-api-access-';
+
+/** The same as the apiserver's, whose odd lifetime marks a token that it may extend. */
+const AUTOMATIC_VOLUME: Volume = {
+  name: `${AUTOMATIC_PREFIX}detour`,
+  projected: {
+    sources: [
+      { serviceAccountToken: { path: 'token', expirationSeconds: 3607 } },
+      { configMap: { name: 'kube-root-ca.crt', items: [{ key: 'ca.crt', path: 'ca.crt' }] } },
+      { downwardAPI: { items: [{ path: 'namespace', fieldRef: { fieldPath: 'metadata.namespace' } }] } },
+    ],
+  },
+};
+
+/** In most images /var/run is a link to /run. */
+function usualPath({ mountPath }: Mount): string {
+  return mountPath.replace(/^\/run\//, '/var/run/').replace(/\/+$/, '');
+}
+
+export function isAtAccountPath(mount: Mount): boolean {
+  return usualPath(mount) === PATHS.serviceAccount;
+}
+
+export function isInAccountPath(mount: Mount): boolean {
+  return `${usualPath(mount)}/`.startsWith(`${PATHS.serviceAccount}/`);
+}
+
+/** The mount that gives a container its token, wherever injection has moved it. */
+export function accountMount({ volumeMounts }: RawContainer): Mount | undefined {
+  const mount = volumeMounts?.find(isAtAccountPath);
+  return mount?.name === VOLUMES.trust
+    ? volumeMounts?.find(({ mountPath }) => mountPath === PATHS.movedAccount)
+    : mount;
+}
+
+/** The mount that the apiserver has given the pod's containers, and would give ours. */
+export function automaticMount({ spec }: RawPod): Mount | undefined {
+  if (spec.automountServiceAccountToken === false) return undefined;
+  const volume = spec.volumes?.find(({ name }) => name.startsWith(AUTOMATIC_PREFIX));
+  return volume && { name: volume.name, mountPath: PATHS.serviceAccount, readOnly: true };
+}
+
+/** Does for a manifest what the apiserver does for a Pod before any webhook sees it. */
+export function withAutomaticMounts(pod: RawPod): RawPod {
+  const lacks = ({ volumeMounts }: RawContainer): boolean => !volumeMounts?.some(isAtAccountPath);
+  if (pod.spec.automountServiceAccountToken === false || !allContainers(pod.spec).some(lacks)) return pod;
+  const mount = automaticMount(pod) ?? {
+    name: AUTOMATIC_VOLUME.name,
+    mountPath: PATHS.serviceAccount,
+    readOnly: true,
+  };
+  const volumes = withNamed(pod.spec.volumes, { ...AUTOMATIC_VOLUME, name: mount.name });
+  return mapContainers(withSpec(pod, { volumes }), (container) =>
+    lacks(container) ? { ...container, volumeMounts: [...(container.volumeMounts ?? []), mount] } : container,
+  );
+}
+
+export interface Account {
+  readonly container: RawContainer;
+  readonly mount: Mount;
+}
+
+/** The clients that have a service-account volume. `feature` names what needs one, for the refusal. */
+export function findAccounts(pod: RawPod, { clients }: Plan, feature: string): [Account, ...Account[]] {
+  const [first, ...more] = allContainers(pod.spec).flatMap((container) => {
+    const mount = clients.has(container.name) ? accountMount(container) : undefined;
+    return mount ? [{ container, mount }] : [];
+  });
+  if (!first) {
+    throw new Refusal(
+      `${feature} needs a service-account volume at ${PATHS.serviceAccount}, and no app container has one: set automountServiceAccountToken: true, or mount your own there`,
+    );
+  }
+  for (const { container, mount } of [first, ...more]) {
+    if (lacksCa(pod.spec.volumes?.find(({ name }) => name === mount.name))) {
+      throw new Refusal(
+        `${feature} needs the cluster's CA, and volume ${mount.name} of container ${container.name} has no ca.crt: project it from the ConfigMap kube-root-ca.crt`,
+      );
+    }
+  }
+  return [first, ...more];
+}
+
+/** True only where the spec shows it: a Secret or ConfigMap without `items` may hold anything. */
+function lacksCa(volume: Volume | undefined): boolean {
+  const sources = (volume?.projected as { sources?: unknown } | undefined)?.sources;
+  if (!Array.isArray(sources)) return false;
+  type Source = Record<string, { items?: unknown } | undefined> | null;
+  const isOpen = (source: Source): boolean =>
+    [source?.secret, source?.configMap].some((it) => it && !it.items);
+  return !sources.some(isOpen) && !JSON.stringify(sources).includes('ca.crt"');
+}

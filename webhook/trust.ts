@@ -1,0 +1,78 @@
+import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+import { PREFIX } from '../lib/policy/reasons.ts';
+import { isInjected } from './earlier-injection.ts';
+import { PATHS, VOLUMES } from './names.ts';
+import { type Plan, Refusal } from './plan.ts';
+import { type Mount, mapContainers, type RawContainer, type RawPod, withNamed, withSpec } from './raw-pod.ts';
+import { accountMount, findAccounts, isInAccountPath } from './service-account.ts';
+
+// `tls: terminate`. A file mounted over ca.crt would vanish at the token's first rotation, so clients get a whole
+// folder in place of the service account's, with links into the original.
+
+const FEATURE = `${PREFIX}tls: terminate`;
+
+/** The one service-account volume that the trust volume stands in for. */
+export function findTrustedAccount(pod: RawPod, plan: Plan): Mount {
+  if (plan.options.proxyContainer === undefined) {
+    throw new Refusal(
+      `${FEATURE} gives a key to a container of this pod: name it in ${PREFIX}proxy-container, or use passthrough for a proxy that has its own certificate`,
+    );
+  }
+  const accounts = findAccounts(pod, plan, FEATURE);
+  const [first] = accounts;
+  const odd = accounts.find(
+    ({ mount }) => mount.name !== first.mount.name || mount.subPath !== first.mount.subPath,
+  );
+  if (odd) {
+    throw new Refusal(
+      `${FEATURE} needs one service-account volume, but container ${first.container.name} has ${first.mount.name} and container ${odd.container.name} has ${odd.mount.name}: mount the same in both`,
+    );
+  }
+  return { ...first.mount, readOnly: true };
+}
+
+export function withTrust(pod: RawPod, plan: Plan): RawPod {
+  const volumes = withNamed(
+    pod.spec.volumes,
+    // Not in memory: a tmpfs is sticky, and there the kernel follows no link that another UID made.
+    { name: VOLUMES.trust, emptyDir: {} },
+    { name: VOLUMES.key, emptyDir: { medium: 'Memory', sizeLimit: '1Mi' } },
+  );
+  return mapContainers(withSpec(pod, { volumes }), (container) => {
+    if (isInjected(container)) return container;
+    if (container.name === plan.options.proxyContainer) return withKey(container, plan);
+    return plan.clients.has(container.name) ? withTrustMount(container) : container;
+  });
+}
+
+function withKey(container: RawContainer, { profile }: Plan): RawContainer {
+  const mountPath = (container.name !== BUILTIN_CONTAINER && profile['certificate-path']) || PATHS.key;
+  const mounts = container.volumeMounts ?? [];
+  const present = mounts.find((mount) => mount.mountPath === mountPath);
+  if (!present)
+    return { ...container, volumeMounts: [...mounts, { name: VOLUMES.key, mountPath, readOnly: true }] };
+  if (present.name === VOLUMES.key) return container;
+  throw new Refusal(
+    `${FEATURE} puts the certificate at ${mountPath}, where container ${container.name} mounts ${present.name}: remove that mount`,
+  );
+}
+
+function withTrustMount(container: RawContainer): RawContainer {
+  const mounts = container.volumeMounts ?? [];
+  const account = accountMount(container);
+  const inTheWay = mounts.find(
+    (mount) => isInAccountPath(mount) && mount !== account && mount.name !== VOLUMES.trust,
+  );
+  if (inTheWay) {
+    throw new Refusal(
+      `${FEATURE} replaces the service-account folder, in which container ${container.name} mounts ${inTheWay.mountPath}: mount one volume with all the files at ${PATHS.serviceAccount}`,
+    );
+  }
+  if (!account || account.mountPath === PATHS.movedAccount) return container;
+  const trust = { name: VOLUMES.trust, mountPath: account.mountPath, readOnly: true };
+  const moved = { ...account, mountPath: PATHS.movedAccount };
+  return {
+    ...container,
+    volumeMounts: [...mounts.map((mount) => (mount === account ? trust : mount)), moved],
+  };
+}
