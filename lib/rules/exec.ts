@@ -1,4 +1,4 @@
-import { type ExecFileOptionsWithStringEncoding, execFile, spawnSync } from 'node:child_process';
+import { type ExecFileOptions, execFile, spawnSync } from 'node:child_process';
 import { codeOf } from './errors.ts';
 
 export interface RunOptions {
@@ -55,7 +55,7 @@ export const runBlocking: Run = async (program, args, { input, env, name = progr
   throw classify(program, name, { ...ending, cutShort });
 };
 
-function limits(env: RunOptions['env']): ExecFileOptionsWithStringEncoding {
+function limits(env: RunOptions['env']): ExecFileOptions & { encoding: 'utf8' } {
   return {
     // The C locale keeps error texts recognisable.
     env: { PATH: searchPath(process.env.PATH), LC_ALL: 'C', ...env },
