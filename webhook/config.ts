@@ -38,13 +38,15 @@ const quantity = v.pipe(
   v.check((value) => amountOf(value) >= 0, 'give a quantity, such as 100m or 64Mi'),
 );
 
-const quantities = (cpu: string, memory: string): v.GenericSchema<unknown, Record<string, string>> =>
+type Defaulted<T> = v.OptionalSchema<v.GenericSchema<unknown, T>, object>;
+
+const quantities = (cpu: string, memory: string): Defaulted<Record<string, string>> =>
   v.optional(
     v.objectWithRest({ cpu: v.optional(quantity, cpu), memory: v.optional(quantity, memory) }, quantity),
     {},
   );
 
-const resources = (request: string, limit: string): v.GenericSchema<unknown, Resources> =>
+const resources = (request: string, limit: string): Defaulted<Resources> =>
   v.optional(v.strictObject({ requests: quantities('10m', request), limits: quantities('500m', limit) }), {});
 
 // The defaults repeat the chart's, since a values file holds only what differs. A test keeps them equal.
