@@ -5,7 +5,8 @@ import type { Verdict } from '../lib/policy/reasons.ts';
 import { messageOf } from '../lib/rules/errors.ts';
 import { createCheckpoint } from './checkpoint.ts';
 import type { AgentConfig } from './config.ts';
-import { watchDrift } from './drift.ts';
+import { watchDrift, writersOf } from './drift.ts';
+import type { Repair } from './keeper.ts';
 import type { OpenNamespace } from './kernel/namespace.ts';
 import { listenToKernel } from './kernel/notifications.ts';
 import { hasCurrentAnnotations } from './live-pod.ts';
@@ -13,7 +14,7 @@ import { createMetrics, type Metrics } from './metrics.ts';
 import { createPodStore, type PodStore } from './pod-store.ts';
 import { createProcessIndex } from './processes.ts';
 import { type Node, type Outcome, reconcile, withdraw } from './reconciler.ts';
-import { createReporter } from './reporter.ts';
+import { createReporter, type Repaired } from './reporter.ts';
 import { nameOf, type TrackedPod } from './tracked-pod.ts';
 import { type Again, createWorkQueue } from './work-queue.ts';
 
@@ -87,7 +88,7 @@ export function createController({ config, api, log, open, staleness }: Controll
     listen: drift.listen,
     isCurrent: (pod) => hasCurrentAnnotations(api, pod),
   };
-  listenToKernel(drift.hear);
+  const catchUp = listenToKernel(drift.hear);
 
   async function pass(uid: string): Promise<Again> {
     const tracked = pods.get(uid);
@@ -107,16 +108,21 @@ export function createController({ config, api, log, open, staleness }: Controll
   }
 
   function record(tracked: TrackedPod, { verdict, repair }: Outcome): void {
-    if (repair) {
-      metrics.repairs.inc();
-      log.warn({ pod: nameOf(tracked), ...repair }, 'repaired the rules');
-    }
     if (verdict && verdict.reason !== tracked.verdict?.reason) {
       log.info({ pod: nameOf(tracked), reason: verdict.reason }, verdict.message);
     }
     if (verdict ?? tracked.verdict) void checkpoint.save();
     tracked.verdict = verdict;
-    void reporter.report(tracked, repair);
+    void reporter.report(tracked, repair && recordRepair(tracked, repair));
+  }
+
+  function recordRepair(tracked: TrackedPod, repair: Repair): Repaired {
+    // The pass may have found the damage before its notification was read.
+    catchUp();
+    const repaired = { damage: repair.damage, writers: writersOf(tracked, repair) };
+    metrics.repairs.inc();
+    log.warn({ pod: nameOf(tracked), ...repaired }, 'repaired the rules');
+    return repaired;
   }
 
   async function reconcileAll(): Promise<void> {

@@ -1,5 +1,6 @@
 import type { Logger } from '../lib/log.ts';
 import { isUnchanged } from './enforcer.ts';
+import type { Repair } from './keeper.ts';
 import type { OpenNamespace } from './kernel/namespace.ts';
 import type { Notification } from './kernel/notifications.ts';
 import { reopen } from './sandbox.ts';
@@ -24,7 +25,13 @@ export interface Drift {
 
 /** iptables-legacy sends no notifications, so its pods are swept at least this often. */
 const LEGACY_SWEEP_MS = 2000;
-const MAX_WRITERS = 3;
+const MAX_COMMITS = 8;
+
+/** The programs that can have done the damage. */
+export function writersOf({ commits = [] }: TrackedPod, { generations: { after, upTo } }: Repair): string[] {
+  const suspects = commits.filter(({ generation }) => generation > after && generation <= upTo);
+  return [...new Set(suspects.map(({ writer }) => writer))];
+}
 
 export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions): Drift {
   const uidByNsid = new Map<number, string>();
@@ -73,9 +80,9 @@ export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions):
       if (!tracked)
         for (const it of pods.values()) if (it.verdict?.reason === 'WaitingForSandbox') lookAfresh(it);
     } else if (tracked && notification.kind === 'commit') {
-      // Old news, such as our own commit. If the nsid has a new namespace, `namespace-gone` has said so.
-      if (notification.generation <= (tracked.verification?.fingerprint?.generation ?? 0)) return;
-      tracked.writers = [...new Set([...(tracked.writers ?? []), notification.writer])].slice(-MAX_WRITERS);
+      // Old news, such as our own commit.
+      if (notification.generation <= (tracked.verification?.fingerprint.generation ?? 0)) return;
+      tracked.commits = [...(tracked.commits ?? []), notification].slice(-MAX_COMMITS);
       suspect(tracked);
     } else if (tracked) lookAfresh(tracked);
   }

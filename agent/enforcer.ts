@@ -19,22 +19,24 @@ export interface Site {
   readonly log: Logger;
 }
 
-/** A survey, and the fingerprint from just before it. */
+/** A survey, between two fingerprints. */
 export interface Look {
   readonly survey: Survey;
-  readonly fingerprint: Fingerprint;
+  readonly before: Fingerprint;
+  readonly after: Fingerprint;
 }
 
 export function isUnchanged(namespace: Namespace, verification: Verification | undefined): boolean {
   return (
-    verification?.fingerprint !== undefined &&
+    verification?.isCertain === true &&
     sameFingerprint(verification.fingerprint, namespace.inside(takeFingerprint))
   );
 }
 
 export async function look(namespace: Namespace): Promise<Look> {
-  const fingerprint = namespace.inside(takeFingerprint);
-  return { fingerprint, survey: await surveyNamespace(namespace.netns) };
+  const before = namespace.inside(takeFingerprint);
+  const survey = await surveyNamespace(namespace.netns);
+  return { survey, before, after: namespace.inside(takeFingerprint) };
 }
 
 /** What is wrong with the rules, given what they should spell; by default, whatever they do spell. */
@@ -44,18 +46,18 @@ export function findDamage(survey: Survey, expected = heldRedirect(survey)): rea
 
 export async function writeRules(
   site: Site,
-  before: Look,
+  { survey, before }: Look,
   redirect: Redirect,
   choice: BackendChoice,
-): Promise<Verification> {
+): Promise<Verification & { wrote: boolean }> {
   const { namespace, log } = site;
   const { backend, why, changes, shadows, warnings } = await applyRedirect(
     namespace.netns,
-    before.survey,
+    survey,
     redirect,
     choice,
   );
-  if (changes.length === 0) return { fingerprint: before.fingerprint, backend, shadows };
+  if (changes.length === 0) return { fingerprint: before, isCertain: true, backend, shadows, wrote: false };
   log.info(
     {
       backend,
@@ -66,9 +68,11 @@ export async function writeRules(
     'wrote the rules',
   );
   // If the only commit since the look is our one transaction, there is no need to read it back.
-  const expected = { ...before.fingerprint, generation: before.fingerprint.generation + 1 };
-  const isOurs = backend === 'nftables' && sameFingerprint(expected, namespace.inside(takeFingerprint));
-  return { fingerprint: isOurs ? expected : undefined, backend, shadows };
+  const expected = { ...before, generation: before.generation + 1 };
+  const actual = namespace.inside(takeFingerprint);
+  const isNative = backend === 'nftables';
+  const isCertain = isNative && sameFingerprint(expected, actual);
+  return { fingerprint: isNative ? expected : actual, isCertain, backend, shadows, wrote: true };
 }
 
 /**

@@ -21,7 +21,8 @@ export interface Goal {
 
 export interface Repair {
   readonly damage: readonly string[];
-  readonly writers: readonly string[];
+  /** The nftables generations that can have done it. */
+  readonly generations: { readonly after: number; readonly upTo: number };
 }
 
 export interface Kept {
@@ -31,7 +32,7 @@ export interface Kept {
   readonly again: Again;
 }
 
-export const REPAIR_BURST = 10;
+const REPAIR_BURST = 10;
 const REPAIRS_PER_SECOND = 1;
 const READ_BURST = 50;
 const READS_PER_SECOND = 5;
@@ -50,8 +51,8 @@ export async function keepRules(site: Site, tracked: TrackedPod, goal: Goal): Pr
     if (waitMs > 0) return { ...standing(tracked), again: waitMs };
   }
 
-  const before = await look(namespace);
-  const damage = damageIn(before.survey, tracked, previous, goal);
+  const seen = await look(namespace);
+  const damage = damageIn(seen.survey, tracked, previous, goal);
   const waitMs = damage.length > 0 ? limitsOf(tracked).repairs() : 0;
   if (waitMs > 0) {
     limitsOf(tracked).contestedUntil = performance.now() + CONTESTED_MS;
@@ -59,19 +60,17 @@ export async function keepRules(site: Site, tracked: TrackedPod, goal: Goal): Pr
   }
 
   const initApiservers =
-    goal.owner === 'init' ? uniqueEndpoints([...known, ...addedByInit(before.survey, tracked, goal)]) : [];
+    goal.owner === 'init' ? uniqueEndpoints([...known, ...addedByInit(seen.survey, tracked, goal)]) : [];
   const redirect = goal.redirectWith(initApiservers);
-  const writers = tracked.writers ?? [];
-  tracked.writers = undefined;
-  tracked.verification = await writeRules(site, before, redirect, goal.backend);
+  const { wrote, ...verified } = await writeRules(site, seen, redirect, goal.backend);
+  tracked.verification = verified;
   tracked.enrolment = { sandboxId: namespace.id, owner: goal.owner, redirect, initApiservers };
-  const wrote = tracked.verification.fingerprint !== before.fingerprint;
-  // Our own commit was heard too. Where others' came with it, the next pass reads them back.
-  if (wrote && tracked.verification.fingerprint) tracked.writers = undefined;
-  if (wrote || !verification)
-    endBypassingFlows(site, redirect, !previous && !before.survey.some((it) => it.holdsRules));
-  const kept = { ...standing(tracked), repair: damage.length > 0 ? { damage, writers } : undefined };
-  return tracked.verification.fingerprint ? kept : { ...kept, again: 0 };
+  if (wrote || !verification) {
+    endBypassingFlows(site, redirect, !previous && !seen.survey.some(({ holdsRules }) => holdsRules));
+  }
+  const generations = { after: verification?.fingerprint.generation ?? 0, upTo: seen.after.generation };
+  const kept = { ...standing(tracked), repair: damage.length > 0 ? { damage, generations } : undefined };
+  return verified.isCertain ? kept : { ...kept, again: 0 };
 }
 
 /** How the rules stand, as far as is known. */

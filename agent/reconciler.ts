@@ -92,6 +92,7 @@ async function atSandbox(
   }
   const log = node.log.child({ pod: nameOf(tracked) });
   try {
+    if (tracked.enrolment?.sandboxId !== namespace.id) tracked.verification = undefined;
     tracked.sandbox = { path: namespace.path, id: namespace.id };
     node.listen(tracked, namespace.nsid());
     return await work({ namespace, processes, log });

@@ -3,7 +3,6 @@ import type { Logger } from '../lib/log.ts';
 import type { Pod } from '../lib/policy/pod.ts';
 import { conditionStatus, REASONS, type Verdict } from '../lib/policy/reasons.ts';
 import { messageOf } from '../lib/rules/errors.ts';
-import type { Repair } from './keeper.ts';
 import { clipped, conditionRequest, eventRequest, type Notice } from './status-requests.ts';
 import { nameOf, type TrackedPod } from './tracked-pod.ts';
 import { type Again, createWorkQueue } from './work-queue.ts';
@@ -17,9 +16,14 @@ export interface ReporterOptions {
   readonly log: Logger;
 }
 
+export interface Repaired {
+  readonly damage: readonly string[];
+  readonly writers: readonly string[];
+}
+
 export interface Reporter {
   /** Brings the Pod's condition in line with its verdict. Resolves once that has been tried. */
-  report(tracked: TrackedPod, repair?: Repair): Promise<void>;
+  report(tracked: TrackedPod, repair?: Repaired): Promise<void>;
 }
 
 interface Outbox {
@@ -126,7 +130,7 @@ function noticeOf(verdict: Verdict | undefined): Notice {
   return { type: isFine ? 'Normal' : 'Warning', reason: verdict.reason, message: verdict.message, at: now() };
 }
 
-function repairNotice({ damage, writers }: Repair): Notice {
+function repairNotice({ damage, writers }: Repaired): Notice {
   const who = writers.length > 0 ? writers.join(' or ') : 'an unknown program';
   return {
     type: 'Warning',

@@ -17,10 +17,11 @@ export interface Enrolment {
   readonly initApiservers: readonly Endpoint[];
 }
 
-/** The enrolment's rules were right while the kernel had this fingerprint. */
+/** The kernel just after the enrolment's rules were last made right. */
 export interface Verification {
-  /** Undefined where the rules have been written, and not yet read back. */
-  readonly fingerprint: Fingerprint | undefined;
+  readonly fingerprint: Fingerprint;
+  /** False where somebody else's change could hide behind ours, until the rules have been read back. */
+  readonly isCertain: boolean;
   readonly backend: BackendName;
   readonly shadows: readonly string[];
 }
@@ -43,8 +44,8 @@ export interface TrackedPod {
   listedPath?: string;
   enrolment?: Enrolment;
   verification?: Verification;
-  /** The programs that have committed rules since the verification. */
-  writers?: string[];
+  /** The last few nftables commits in its namespace. */
+  commits?: readonly { readonly generation: number; readonly writer: string }[];
   limits?: Limits;
   /** Undefined for a pod that kube-detour leaves alone. */
   verdict?: Verdict;

@@ -52,10 +52,10 @@ export function u32(value: number): Buffer {
   return bytes;
 }
 
-/** A C structure of pointers and sizes. The caller keeps the buffers alive while the kernel uses it. */
+/** A C structure of pointers and sizes. It refers to the buffers, so that they live as long as it does. */
 export function pointers(...fields: Argument[]): Buffer {
   const values = fields.map((field) => (typeof field === 'number' ? BigInt(field) : koffi.address(field)));
-  return Buffer.from(BigUint64Array.from(values).buffer);
+  return Object.assign(Buffer.from(BigUint64Array.from(values).buffer), { fields });
 }
 
 export function openSocket(family: number, protocol: number): number {
@@ -109,9 +109,10 @@ export function openEventFd(): number {
 }
 
 /** Waits on a thread of Node's pool, as Node's event loop cannot watch a foreign descriptor. */
-export function whenReadable(fds: readonly number[]): Promise<void> {
+export function whenReadable(fds: readonly number[]): Promise<unknown> {
   const entries = Buffer.concat(fds.flatMap((fd) => [u32(fd), u32(POLLIN)]));
   return new Promise((resolve) => {
-    poll.async(entries, fds.length, -1, () => resolve());
+    // koffi does not keep an argument alive, and the kernel uses this one until the call returns.
+    poll.async(entries, fds.length, -1, () => resolve(entries));
   });
 }

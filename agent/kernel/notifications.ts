@@ -35,13 +35,13 @@ const BUFFER_BYTES = 8 * 2 ** 20;
 /** So that a pod which commits without pause cannot keep the event loop to itself. */
 const BATCH = 256;
 
-/** Hears every pod from the node's namespace, and so keeps none of them alive. Runs until the process exits. */
-export function listenToKernel(
-  notify: (notification: Notification) => void,
-  bufferBytes = BUFFER_BYTES,
-): void {
-  const commits = subscribe(NETLINK.NETFILTER, NFNLGRP_NFTABLES, bufferBytes);
-  const namespaces = subscribe(NETLINK.ROUTE, RTNLGRP_NSID, bufferBytes);
+/**
+ * Hears every pod from the node's namespace, and so keeps none of them alive. Runs until the process exits.
+ * Returns a function that delivers at once what is waiting.
+ */
+export function listenToKernel(notify: (notification: Notification) => void): () => void {
+  const commits = subscribe(NETLINK.NETFILTER, NFNLGRP_NFTABLES);
+  const namespaces = subscribe(NETLINK.ROUTE, RTNLGRP_NSID);
   try {
     setOption(commits, SOL_NETLINK, NETLINK_LISTEN_ALL_NSID, u32(1));
   } catch (error) {
@@ -55,19 +55,24 @@ export function listenToKernel(
   const alarm = openEventFd();
   process.once('exit', () => writeSync(alarm, pointers(1)));
 
+  function catchUp(): void {
+    drain(namespaces, readNamespaceChange, notify);
+    drain(commits, readCommit, notify);
+  }
+
   void (async () => {
     for (;;) {
       await whenReadable([commits, namespaces, alarm]);
-      drain(namespaces, readNamespaceChange, notify);
-      drain(commits, readCommit, notify);
+      catchUp();
     }
   })();
+  return catchUp;
 }
 
-function subscribe(protocol: number, group: number, bufferBytes: number): number {
+function subscribe(protocol: number, group: number): number {
   try {
     const fd = openSocket(AF.NETLINK, protocol);
-    setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, u32(bufferBytes));
+    setOption(fd, SOL_SOCKET, SO_RCVBUFFORCE, u32(BUFFER_BYTES));
     bindSocket(fd, Buffer.concat([u32(AF.NETLINK), u32(0), u32(1 << (group - 1))]));
     return fd;
   } catch (error) {

@@ -63,7 +63,7 @@ export async function startTestNode(t: {
   const agents: ReturnType<typeof followAgent>[] = [];
   t.teardown(async () => {
     if (t.passed === false)
-      t.log?.(agents.flatMap(({ lines }) => lines.slice(-40).map((line) => JSON.stringify(line))).join('\n'));
+      t.log?.(agents.flatMap(({ lines }) => lines.slice(-15).map((line) => JSON.stringify(line))).join('\n'));
     holder.stdin.end();
     api.stop();
     if (holder.exitCode === null) await once(holder, 'exit');
