@@ -2,13 +2,18 @@ import { execFile } from 'node:child_process';
 import { promisify } from 'node:util';
 import test from 'ava';
 import PQueue from 'p-queue';
+import { searchPath } from '../../lib/rules/exec.ts';
 import { childrenOf } from '../support/agent/agent-process.ts';
 import { reported } from '../support/agent/running-pod.ts';
 import { agentPod, startTestNode } from '../support/agent/test-node.ts';
 import { eventually } from '../support/wait.ts';
 
 const inNetns = async (path, ...argv) =>
-  (await promisify(execFile)('nsenter', [`--net=${path}`, ...argv])).stdout;
+  (
+    await promisify(execFile)('nsenter', [`--net=${path}`, ...argv], {
+      env: { PATH: searchPath(process.env.PATH) },
+    })
+  ).stdout;
 const times = (count, concurrency, work) =>
   new PQueue({ concurrency }).addAll(Array.from({ length: count }, (_, index) => () => work(index)));
 
