@@ -81,7 +81,7 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-              add: [SYS_ADMIN, NET_ADMIN, NET_RAW, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
+              add: [SYS_ADMIN, NET_ADMIN, NET_RAW, NET_BROADCAST, SYS_PTRACE, DAC_READ_SEARCH, SETUID, SETGID]
             # The default AppArmor profile and SELinux type forbid opening another pod's /proc/PID/ns.
             appArmorProfile: { type: Unconfined }
             seLinuxOptions: { type: spc_t }
