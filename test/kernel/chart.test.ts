@@ -1,0 +1,143 @@
+// Needs no root, but needs Helm, which `npm test` does not install.
+import { execFile } from 'node:child_process';
+import { X509Certificate } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import test from 'ava';
+import { parse, parseAllDocuments } from 'yaml';
+import { VERSION } from '../../lib/version.ts';
+import { configFromEnvironment, configFromValues } from '../../webhook/config.ts';
+import type { Json } from '../support/cluster/api.ts';
+import { installTools, repository, tool } from '../support/tools.ts';
+
+const CHART = join(repository, 'deploy/chart');
+const read = (file: string) => readFileSync(join(CHART, file), 'utf8');
+
+async function render(values: object = {}, namespace = 'kube-detour') {
+  const running = promisify(execFile)(tool('helm'), [
+    'template',
+    'kube-detour',
+    CHART,
+    `--namespace=${namespace}`,
+    '--kube-version=1.30.0',
+    '--values=-',
+  ]);
+  running.child.stdin?.end(JSON.stringify(values));
+  const objects: Json[] = parseAllDocuments((await running).stdout).flatMap(
+    (document) => document.toJS() ?? [],
+  );
+  const all = (kind: string) => objects.filter((object) => object.kind.endsWith(kind));
+  const podOf = (kind: string) => all(kind)[0].spec.template.spec;
+  return { objects, all, podOf, webhooks: all('WebhookConfiguration').flatMap(({ webhooks }) => webhooks) };
+}
+
+test.before(() => installTools('helm'));
+
+test('the webhook gets from the chart what `inject` gets from the same values', async (t) => {
+  const custom = {
+    image: { repository: 'registry.example:5000/detour', tag: 7, digest: `sha256:${'a'.repeat(64)}` },
+    imagePullSecrets: [{ name: 'pull' }],
+    proxyUid: 1_000_660_000,
+    profiles: { edge: { 'proxy-address': 'node:9000', 'exclude-uids': [1, 2] } },
+    allPods: { profile: 'edge', excludeOwners: [{ kind: 'DaemonSet', name: 'edge' }] },
+    injection: { proxyResources: { limits: { cpu: 2 } } },
+  };
+  for (const values of [{}, parse(read('values.yaml')), custom]) {
+    const [{ env, image }] = (await render(values)).podOf('Deployment').containers;
+    const config = configFromEnvironment(
+      Object.fromEntries(env.map(({ name, value }: Json) => [name, value])),
+    );
+    t.deepEqual(config, configFromValues(values));
+    t.is(config.image, image);
+  }
+  t.like(parse(read('Chart.yaml')), { version: VERSION, appVersion: VERSION });
+});
+
+test('the schema describes every value, and names a wrong one', async (t) => {
+  const check = (values: Json, schema: Json) => {
+    for (const [name, value] of Object.entries(values)) {
+      t.truthy(schema.properties[name]?.description, name);
+      if (schema.properties[name].properties) check(value, schema.properties[name]);
+    }
+  };
+  check(parse(read('values.yaml')), JSON.parse(read('values.schema.json')));
+  await t.throwsAsync(render({ webhok: {} }), { message: /webhok/ });
+  await t.throwsAsync(render({ proxyUid: 0 }), { message: /proxyUid/ });
+  await t.throwsAsync(render({ extraApiservers: ['api.example'] }), { message: /extraApiservers/ });
+  await t.throwsAsync(render({ webhook: { certificate: { source: 'secret' } } }), {
+    message: /is required where the source is secret/,
+  });
+});
+
+test("every webhook trusts the CA that signed Helm's certificate", async (t) => {
+  const { all, webhooks } = await render();
+  const { data } = all('Secret')[0];
+  const [leaf, ca] = ['tls.crt', 'ca.crt'].map(
+    (key) => new X509Certificate(Buffer.from(data[key], 'base64')),
+  );
+  t.true(ca && leaf?.verify(ca.publicKey));
+  t.truthy(leaf?.checkHost('kube-detour-webhook.kube-detour.svc'));
+  t.deepEqual([...new Set(webhooks.map(({ clientConfig }) => clientConfig.caBundle))], [data['ca.crt']]);
+});
+
+test('with cert-manager the chart holds no key, and leaves the CA bundle to it', async (t) => {
+  for (const issuerRef of [{}, { name: 'company', kind: 'ClusterIssuer' }]) {
+    const { all, webhooks, podOf } = await render({
+      webhook: { certificate: { source: 'cert-manager', issuerRef } },
+    });
+    const serving = all('Certificate').find(({ spec }) => spec.dnsNames);
+    t.deepEqual(all('Secret'), []);
+    t.is(podOf('Deployment').volumes[0].secret.secretName, serving.spec.secretName);
+    t.is(serving.spec.issuerRef.name, issuerRef.name ?? all('Issuer').at(-1).metadata.name);
+    t.true(webhooks.every(({ clientConfig }) => !clientConfig.caBundle));
+    for (const { metadata } of all('WebhookConfiguration')) {
+      t.is(metadata.annotations['cert-manager.io/inject-ca-from'], `kube-detour/${serving.metadata.name}`);
+    }
+  }
+});
+
+test('no role can write anything but Events and pods/status, and none reads Secrets', async (t) => {
+  const rules = (await render()).all('Role').flatMap((role) => role.rules);
+  const writable = rules.filter(({ verbs }) =>
+    verbs.some((verb: string) => !['get', 'list', 'watch'].includes(verb)),
+  );
+  t.deepEqual(
+    writable.flatMap(({ resources }) => resources),
+    ['pods/status', 'events'],
+  );
+  t.notRegex(JSON.stringify(rules), /secrets|exec|\*/);
+});
+
+test('an agent-only install has nothing of the webhook, and passes on its kubeconfig', async (t) => {
+  const extraVolumes = [{ name: 'kubeconfig', configMap: { name: 'direct' } }];
+  const agent = { nri: { enabled: false }, kubeconfig: '/etc/direct/config', extraVolumes };
+  const { objects, podOf } = await render({ webhook: { enabled: false }, agent }, 'default');
+  const names = objects.map(({ kind, metadata }) => `${kind}/${metadata.namespace}/${metadata.name}`);
+  t.notRegex(names.join(), /webhook/i);
+  t.is(new Set(names).size, names.length);
+  const { containers, volumes } = podOf('DaemonSet');
+  t.regex(containers[0].args.join(' '), /--nri-socket=off .*--kubeconfig=\/etc\/direct\/config/);
+  t.deepEqual(volumes.slice(1), extraVolumes);
+});
+
+test('the monitor scrapes both programs, and the alerts use only metrics that exist', async (t) => {
+  const { all, podOf } = await render({
+    monitoring: { podMonitor: { enabled: true }, alerts: { enabled: true } },
+  });
+  const [{ port }] = all('PodMonitor')[0].spec.podMetricsEndpoints;
+  for (const kind of ['DaemonSet', 'Deployment'])
+    t.true(podOf(kind).containers[0].ports.some(({ name }: Json) => name === port));
+  const source = (program: string) => readFileSync(join(repository, program, 'metrics.ts'), 'utf8');
+  const used = JSON.stringify(all('PrometheusRule')[0].spec).match(/kube_detour_\w+/g) ?? [];
+  t.true(used.length > 0);
+  for (const metric of used) {
+    const [, own] = metric.split('kube_detour_webhook_');
+    t.true(
+      own
+        ? source('webhook').includes(`'${own}'`)
+        : source('agent').includes(`'${metric.replace(/_bucket$/, '')}'`),
+      metric,
+    );
+  }
+});
