@@ -20,6 +20,8 @@ export interface WorkQueue {
 interface Entry {
   /** The run that has not begun. */
   next?: Promise<void>;
+  isQueued?: boolean;
+  isUrgent?: boolean;
   current?: Promise<void>;
   timer?: NodeJS.Timeout;
   retries: number;
@@ -32,16 +34,18 @@ export function createWorkQueue(options: WorkQueueOptions): WorkQueue {
 
   function schedule(key: string, entry: Entry, urgent: boolean): Promise<void> {
     clearTimeout(entry.timer);
+    if (urgent && entry.isQueued) slots.setPriority(key, 1);
     // It waits for the current run outside the queue, so that a stuck key takes up only one slot.
-    entry.next ??= Promise.resolve(entry.current).then(() =>
-      slots.add(() => begin(key, entry), { priority: urgent ? 1 : 0 }),
-    );
+    entry.next ??= Promise.resolve(entry.current).then(() => {
+      entry.isQueued = true;
+      return slots.add(() => begin(key, entry), { id: key, priority: entry.isUrgent ? 1 : 0 });
+    });
+    entry.isUrgent ||= urgent;
     return entry.next;
   }
 
   function begin(key: string, entry: Entry): Promise<void> {
-    entry.current = entry.next;
-    entry.next = undefined;
+    Object.assign(entry, { current: entry.next, next: undefined, isQueued: false, isUrgent: false });
     return run(key, entry);
   }
 

@@ -134,3 +134,20 @@ test('a pod whose nft hangs or fails delays no other, and is retried', async (t)
   rmSync(flag);
   await failingSandbox.answers('proxy');
 });
+
+test('a burst that overflows the netlink socket crashes nothing, and loses no repair', async (t) => {
+  const node = await startTestNode(t);
+  const agent = await node.startAgent({ flags: ['--sweep-interval', '1h'] });
+  const [noisy, victim] = [await runPod(t, node), await runPod(t, node)];
+  await eventually('both Events', () => node.api.writes.length === 4);
+  process.kill(agent.pid(), 'SIGSTOP');
+  const commits = Array.from(
+    { length: 30_000 },
+    (_, index) => `*raw\n:OUTPUT ${index % 2 ? 'ACCEPT' : 'DROP'} [0:0]\nCOMMIT\n`,
+  );
+  await noisy.sh('iptables-nft-restore --noflush', commits.join(''));
+  await victim.sh('nft flush ruleset');
+  agent.resume();
+  await agent.logged(/the kernel dropped notifications/);
+  t.true(await victim.answers('proxy'));
+});
