@@ -171,7 +171,7 @@ test.serial(
     t.is(await eventually('the proxy to answer', answer), 'proxy\n');
     await inPod('nft', 'flush', 'ruleset');
     t.is(await eventually('the proxy to answer again', answer), 'proxy\n');
-    await cluster.node.startDaemon('kube-apiserver');
+    cluster.node.startDaemon('kube-apiserver');
     await cluster.apiserverReady();
   },
 );

@@ -53,7 +53,7 @@ test.serial('after a restart of containerd, new pods are covered again', async (
   await cluster.node.stopDaemon('containerd');
   await nriIs(0);
   await namespace.create(podWithProxy('meanwhile'));
-  await cluster.node.startDaemon('containerd');
+  cluster.node.startDaemon('containerd');
   await nriIs(1);
   t.deepEqual(await firstAnswers(namespace, 2, toNodeProxy), Array(2).fill('node-proxy'));
   await answered(namespace, 'meanwhile', 'proxy');

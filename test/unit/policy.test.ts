@@ -11,7 +11,7 @@ import { agentPod } from '../support/agent/test-node.ts';
 const container = (name, runAsUser?, more = {}) => ({ name, securityContext: { runAsUser }, ...more });
 
 /** The verdict, as one line. */
-function judge(pod, { settings = {}, apiservers = ['10.96.0.1:443'], seen = undefined } = {}) {
+function judge(pod, { settings = {}, apiservers = ['10.96.0.1:443'], seen } = {}) {
   const facts = { apiservers: apiservers.map(parseEndpoint), runtimeHandlers: {} };
   const decision = decide(parsePod(pod), parseSettings(settings), facts, seen);
   return decision.kind === 'ignore'
@@ -248,7 +248,7 @@ test('bad settings are refused by name', (t) => {
 
 test('no annotation text makes the decision throw, or reaches a Redirect unparsed', (t) => {
   const keys = fc.constantFrom('mode', 'proxy-address', 'proxy-container', 'exclude-uids', 'tls', 'profile');
-  const values = fc.oneof(fc.string(), fc.string({ unit: fc.constantFrom(...'0159:.,[] \n;') }));
+  const values = fc.oneof(fc.string(), fc.string({ unit: fc.constantFrom(...'0159:.,[] \n;'.split('')) }));
   const isSafe = (annotations) =>
     /^(hold \w+: |redirect \w+: [\d.:[\] >,-]+, except from UID [\d, ]+$)/.test(judge(podWith(annotations)));
   t.notThrows(() =>
