@@ -6,6 +6,7 @@ import koffi from 'koffi';
 export const AF = { INET: 2, INET6: 10, NETLINK: 16 } as const;
 export const SOL_SOCKET = 1;
 
+const SOCK_STREAM = 1;
 const SOCK_DGRAM = 2;
 const O_CLOEXEC = 0x80000;
 const MSG_DONTWAIT = 0x40;
@@ -42,6 +43,7 @@ const sys = {
   recvmsg: call('long recvmsg(int, void *, int)'),
   setns: call('int setns(int, int)'),
   ioctl: call('int ioctl(int, unsigned long)'),
+  alarm: call('unsigned int alarm(unsigned int)'),
   eventfd: call('int eventfd(unsigned int, int)'),
 };
 const poll = libc.func('int poll(void *, unsigned long, int)');
@@ -60,6 +62,15 @@ export function pointers(...fields: Argument[]): Buffer {
 
 export function openSocket(family: number, protocol: number): number {
   return sys.socket(family, SOCK_DGRAM | O_CLOEXEC, protocol);
+}
+
+export function openTcpSocket(family: number): number {
+  return sys.socket(family, SOCK_STREAM | O_CLOEXEC, 0);
+}
+
+/** Unlike a timer, this also ends a process that is stuck in a system call. A later call replaces it. */
+export function endProcessAfter(seconds: number): void {
+  sys.alarm(seconds);
 }
 
 export function bindSocket(fd: number, address: Buffer): void {

@@ -22,6 +22,8 @@ export interface Api {
   readonly server: string;
   /** The context's namespace. */
   readonly namespace: string;
+  /** For exec, which is not plain HTTP. */
+  readonly credentials: () => Promise<Credentials>;
   /** The answer's JSON. Rejects with an `ApiError` if the apiserver said no, and a plain `Error` if it did not answer. */
   request(request: ApiRequest): Promise<unknown>;
   /** The answer as it arrives. Here `timeoutMs` covers only the wait for the headers; `signal` ends the rest. */
@@ -67,6 +69,7 @@ export function connect(choice: ConfigChoice = {}): Api {
   return {
     server,
     namespace: target.namespace,
+    credentials,
     request: (request) =>
       withDeadline(server, request, async (signal) => {
         const text = await readText(await open(request, signal), request.maxBytes ?? MAX_BYTES);
@@ -135,7 +138,7 @@ function send(url: URL, options: Credentials, request: ApiRequest): Promise<Inco
   });
 }
 
-async function readText(response: AsyncIterable<Buffer>, maxBytes: number): Promise<string> {
+export async function readText(response: AsyncIterable<Buffer>, maxBytes: number): Promise<string> {
   const chunks: Buffer[] = [];
   let size = 0;
   for await (const chunk of response) {
@@ -154,7 +157,7 @@ function parseAnswer(text: string): unknown {
   }
 }
 
-function describeRefusal({ statusCode, statusMessage }: IncomingMessage, text: string): string {
+export function describeRefusal({ statusCode, statusMessage }: IncomingMessage, text: string): string {
   try {
     const { message } = JSON.parse(text) as { message?: unknown };
     if (typeof message === 'string' && message !== '') return message;

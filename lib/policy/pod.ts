@@ -67,6 +67,7 @@ const StatusSchema = v.object({
   state: maybe(
     v.object({ running: maybe(v.object({})), terminated: maybe(v.object({ exitCode: v.number() })) }),
   ),
+  lastState: maybe(v.object({ terminated: maybe(v.object({ exitCode: v.number() })) })),
   user: maybe(v.object({ linux: maybe(v.object({ uid: v.number() })) })),
 });
 

@@ -1,0 +1,106 @@
+import { once } from 'node:events';
+import { get, type IncomingMessage } from 'node:http';
+import { text } from 'node:stream/consumers';
+import { decide } from '../../lib/policy/decision.ts';
+import { findExclusions, type RunningUids } from '../../lib/policy/identity.ts';
+import { intentOf } from '../../lib/policy/intent.ts';
+import type { Options } from '../../lib/policy/options.ts';
+import { containersOf, validIps } from '../../lib/policy/pod.ts';
+import { isVerdict } from '../../lib/policy/reasons.ts';
+import type { Settings } from '../../lib/policy/settings.ts';
+import { checkRedirect } from '../../lib/rules/operations.ts';
+import { proxyEndpoints } from '../../lib/rules/proxy-address.ts';
+import { describeRedirect, makeRedirect, type Redirect } from '../../lib/rules/redirect.ts';
+import { heldRedirect, type Survey, surveyNamespace } from '../../lib/rules/survey.ts';
+import { observeProcesses } from '../observation.ts';
+import { uidOfProcess } from '../processes.ts';
+import { findApps } from './apps.ts';
+import { holdersIn } from './listing.ts';
+import { type Examination, type ExamineRequest, orUnread, type Rules } from './protocol.ts';
+import type { Target } from './target.ts';
+import { probeTraffic } from './traffic.ts';
+
+const METRICS_TIMEOUT_MS = 2000;
+
+/** Gathers what only the node can see of a pod, and changes nothing. The CLI judges it. */
+export async function examine(
+  target: Target,
+  request: ExamineRequest,
+  settings: Settings,
+): Promise<Examination> {
+  const { pod } = target;
+  const intent = intentOf(pod, settings);
+  const options = intent && !isVerdict(intent) ? intent.options : undefined;
+  const apps = options ? findApps(target, options) : [];
+  const processes = observeProcesses(pod, target.processes);
+  const nriActive = orUnread(() => isNriActive(request.metrics));
+
+  const network = await orUnread(() =>
+    target.inSandbox(async (namespace) => {
+      const survey = await surveyNamespace(namespace.netns);
+      const held = heldRedirect(survey);
+      const initApiservers = held?.routes.map(({ apiserver }) => apiserver) ?? [];
+      const apiservers = request.apiservers.length > 0 ? request.apiservers : initApiservers;
+      const seen = { ...processes, wasRedirected: held !== undefined, initApiservers };
+      const decision = decide(pod, settings, { ...request, apiservers }, seen);
+      const wanted = decision.kind === 'redirect' ? decision.redirect : undefined;
+      return {
+        rules: await orUnread(() => compare(survey, wanted, settings)),
+        traffic: await orUnread(() => {
+          const redirect =
+            options?.mode === 'kubeconfig'
+              ? voluntary(request, options, processes.containers)
+              : (wanted ?? held);
+          if (!options || !redirect) throw new Error('there is no redirect to follow');
+          return probeTraffic({ target, namespace, options, redirect, apps });
+        }),
+      };
+    }),
+  );
+  return {
+    nriActive: await nriActive,
+    containers: containersOf(pod)
+      .map(({ name }) => ({
+        name,
+        uids: [...new Set(target.pidsOf(name).flatMap((pid) => uidOfProcess(pid) ?? []))],
+      }))
+      .filter(({ uids }) => uids.length > 0),
+    environments: apps.flatMap(({ environment }) => environment ?? []),
+    ...('unread' in network ? { rules: network, traffic: network } : network),
+  };
+}
+
+function compare(survey: Survey, wanted: Redirect | undefined, { backend }: Settings): Rules {
+  const holders = holdersIn(survey);
+  const held = heldRedirect(survey);
+  const subject = wanted ?? held;
+  const checked = subject && checkRedirect(survey, subject, backend);
+  return {
+    holders,
+    held: held && describeRedirect(held),
+    differences: wanted && checked?.differences.slice(0, 20),
+    shadows: checked?.shadows.slice(0, 20) ?? [],
+  };
+}
+
+/** In kubeconfig mode nothing is redirected, but traffic should flow as if it were. */
+function voluntary({ pod, apiservers }: ExamineRequest, options: Options, running: RunningUids): Redirect {
+  const found = findExclusions(pod, options, running);
+  if (isVerdict(found)) throw new Error(found.message);
+  if (apiservers.length === 0) throw new Error("the apiserver's addresses are not known");
+  const proxies = proxyEndpoints(options.proxyAddress, validIps(pod.status.hostIPs));
+  return makeRedirect(apiservers, proxies, found.excludedUids).redirect;
+}
+
+async function isNriActive(address: ExamineRequest['metrics']): Promise<boolean> {
+  const request = get({
+    ...address,
+    path: '/metrics',
+    agent: false,
+    signal: AbortSignal.timeout(METRICS_TIMEOUT_MS),
+  });
+  const [response] = (await once(request, 'response')) as [IncomingMessage];
+  const value = /^kube_detour_nri_active (\d)/m.exec(await text(response))?.[1];
+  if (value === undefined) throw new Error('its metrics have no kube_detour_nri_active');
+  return value === '1';
+}

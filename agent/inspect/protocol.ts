@@ -1,0 +1,143 @@
+import * as v from 'valibot';
+import { parsePod } from '../../lib/policy/pod.ts';
+import { parseEndpoint } from '../../lib/rules/endpoint.ts';
+import { messageOf } from '../../lib/rules/errors.ts';
+import { parseUid } from '../../lib/rules/uid.ts';
+
+// What the CLI and `kube-detour inspect` say to each other: a line of JSON each way. They may be of different
+// releases, so a new field must be optional, and any other change needs a new version.
+export const PROTOCOL_VERSION = 1;
+
+const Pod = v.pipe(v.unknown(), v.transform(parsePod));
+const Uid = v.pipe(v.number(), v.transform(String), v.transform(parseUid));
+const strings = v.array(v.string());
+
+export const RequestSchema = v.variant('action', [
+  v.object({
+    action: v.literal('examine'),
+    pod: Pod,
+    /** Empty where the caller may not read them. */
+    apiservers: v.array(v.pipe(v.string(), v.transform(parseEndpoint))),
+    runtimeHandlers: v.record(v.string(), v.string()),
+    metrics: v.object({ host: v.string(), port: v.number() }),
+  }),
+  v.object({ action: v.literal('list'), pod: Pod }),
+  v.object({ action: v.literal('clean'), pods: v.array(Pod), dryRun: v.boolean() }),
+]);
+export type Request = v.InferInput<typeof RequestSchema>;
+export type ExamineRequest = Extract<v.InferOutput<typeof RequestSchema>, { action: 'examine' }>;
+
+/** Stands where something could not be read, so that this is never taken for "nothing there". */
+const UnreadSchema = v.object({ unread: v.string() });
+export type Unread = v.InferOutput<typeof UnreadSchema>;
+
+export async function orUnread<T>(read: () => T | Promise<T>): Promise<T | Unread> {
+  try {
+    return await read();
+  } catch (error) {
+    return { unread: messageOf(error) };
+  }
+}
+
+/** A connection from inside the pod. With neither `error` nor `arrivedAt`, it ended before it could be traced. */
+const DialSchema = v.object({
+  to: v.string(),
+  uid: Uid,
+  error: v.optional(v.string()),
+  arrivedAt: v.optional(v.string()),
+});
+export type Dial = v.InferOutput<typeof DialSchema>;
+
+const HandshakeSchema = v.object({
+  container: v.string(),
+  to: v.string(),
+  outcome: v.picklist(['verified', 'untrusted', 'no-ca', 'not-tls', 'no-answer']),
+  detail: v.string(),
+  /** Of `GET /version`, sent without credentials. */
+  status: v.optional(v.number()),
+});
+export type Handshake = v.InferOutput<typeof HandshakeSchema>;
+
+const ListenerSchema = v.object({ address: v.string(), uid: v.optional(Uid) });
+export type Listener = v.InferOutput<typeof ListenerSchema>;
+
+const TrafficSchema = v.object({
+  apiservers: strings,
+  proxies: strings,
+  excludedUids: v.array(Uid),
+  listeners: v.array(ListenerSchema),
+  /** Straight to each proxy address. */
+  knocks: v.array(DialSchema),
+  /** To the apiserver, as the apps. */
+  dials: v.array(DialSchema),
+  /** To the apiserver, as the proxy. */
+  wayOut: v.optional(DialSchema),
+  handshakes: v.array(HandshakeSchema),
+  directFlows: v.union([UnreadSchema, v.array(v.object({ to: v.string(), localPort: v.number() }))]),
+});
+export type Traffic = v.InferOutput<typeof TrafficSchema>;
+
+const RulesSchema = v.object({
+  /** The backends that hold rules of ours. */
+  holders: strings,
+  /** What they spell. */
+  held: v.optional(v.string()),
+  /** Absent where no rules are wanted. */
+  differences: v.optional(strings),
+  shadows: strings,
+});
+export type Rules = v.InferOutput<typeof RulesSchema>;
+
+/** Conclusions only: the values of a pod's variables may be secret. */
+const EnvironmentSchema = v.object({
+  container: v.string(),
+  /** KUBERNETES_SERVICE_HOST and its port, if that is an IP address. */
+  serviceAddress: v.optional(v.string()),
+  /** The variable, such as HTTPS_PROXY, that sends API requests elsewhere. */
+  bypassedBy: v.optional(v.string()),
+  hasKubeconfig: v.boolean(),
+});
+export type Environment = v.InferOutput<typeof EnvironmentSchema>;
+
+const ExaminationSchema = v.object({
+  nriActive: v.union([UnreadSchema, v.boolean()]),
+  /** Of each running container. That of its first process comes first. */
+  containers: v.array(v.object({ name: v.string(), uids: v.array(Uid) })),
+  environments: v.array(EnvironmentSchema),
+  rules: v.union([UnreadSchema, RulesSchema]),
+  traffic: v.union([UnreadSchema, TrafficSchema]),
+});
+export type Examination = v.InferOutput<typeof ExaminationSchema>;
+
+const CountedChainSchema = v.object({
+  table: v.string(),
+  name: v.string(),
+  rules: v.array(
+    v.object({ rule: v.string(), counter: v.optional(v.object({ packets: v.number(), bytes: v.number() })) }),
+  ),
+});
+export type CountedChain = v.InferOutput<typeof CountedChainSchema>;
+
+const ListingSchema = v.object({
+  backend: v.picklist(['nftables', 'iptables-nft', 'iptables-legacy']),
+  chains: v.array(CountedChainSchema),
+  /** How the rules differ from any that kube-detour writes. */
+  edits: strings,
+});
+export type Listing = v.InferOutput<typeof ListingSchema>;
+
+const RemovalSchema = v.object({ uid: v.string(), backends: strings, error: v.optional(v.string()) });
+export type Removal = v.InferOutput<typeof RemovalSchema>;
+
+export const RESULT_SCHEMAS = {
+  examine: ExaminationSchema,
+  list: v.array(ListingSchema),
+  clean: v.array(RemovalSchema),
+};
+export type Results = { [A in Request['action']]: v.InferOutput<(typeof RESULT_SCHEMAS)[A]> };
+
+export const AnswerSchema = v.object({
+  version: v.number(),
+  error: v.optional(v.string()),
+  result: v.optional(v.unknown()),
+});

@@ -1,0 +1,41 @@
+import { type Pod, statusesOf } from '../../lib/policy/pod.ts';
+import { isVerdict } from '../../lib/policy/reasons.ts';
+import type { Namespace, OpenNamespace } from '../kernel/namespace.ts';
+import type { PodProcess } from '../processes.ts';
+import { findSandbox } from '../sandbox.ts';
+
+/** A pod as it runs on this node. */
+export interface Target {
+  readonly pod: Pod;
+  /** Oldest first. */
+  readonly processes: readonly PodProcess[];
+  pidsOf(container: string): number[];
+  /** Rejects if the pod has no network namespace of its own. */
+  inSandbox<T>(work: (namespace: Namespace) => Promise<T>): Promise<T>;
+}
+
+export function targetOf(open: OpenNamespace, pod: Pod, processes: readonly PodProcess[]): Target {
+  return {
+    pod,
+    processes,
+    pidsOf(container): number[] {
+      const { containerID } = statusesOf(pod).find(({ name }) => name === container) ?? {};
+      return processes.filter((it) => containerID?.endsWith(`://${it.containerId}`)).map(({ pid }) => pid);
+    },
+    async inSandbox<T>(work: (namespace: Namespace) => Promise<T>): Promise<T> {
+      if (pod.spec.hostNetwork) throw new Error("the pod shares the node's network, which is never entered");
+      const found = findSandbox(open, pod, {
+        known: undefined,
+        processes,
+        listedPath: undefined,
+        isStale: false,
+      });
+      if (isVerdict(found)) throw new Error(found.message);
+      try {
+        return await work(found);
+      } finally {
+        found.close();
+      }
+    },
+  };
+}

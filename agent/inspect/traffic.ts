@@ -1,0 +1,103 @@
+import type { Options } from '../../lib/policy/options.ts';
+import { type Endpoint, formatEndpoint, uniqueEndpoints } from '../../lib/rules/endpoint.ts';
+import { codeOf, messageOf } from '../../lib/rules/errors.ts';
+import { isInPod } from '../../lib/rules/proxy-address.ts';
+import type { Redirect } from '../../lib/rules/redirect.ts';
+import { type Uid, uniqueUids } from '../../lib/rules/uid.ts';
+import { appFlows, reachesProxy } from '../direct-flows.ts';
+import type { Namespace } from '../kernel/namespace.ts';
+import { uidInPod, uidOfProcess } from '../processes.ts';
+import { type App, readCa } from './apps.ts';
+import { createDialer, type Dialer } from './dialer.ts';
+import { type Outcome, shakeHands } from './handshake.ts';
+import { findListeners } from './listeners.ts';
+import { type Handshake, type Listener, orUnread, type Traffic } from './protocol.ts';
+import type { Target } from './target.ts';
+
+export interface Scene {
+  readonly target: Target;
+  readonly namespace: Namespace;
+  readonly options: Options;
+  readonly redirect: Redirect;
+  readonly apps: readonly App[];
+}
+
+const MAX_APPS = 8;
+const MAX_ADDRESSES = 8;
+const MAX_LISTED = 64;
+
+/** Makes real connections in the pod's namespace. They go only to the Redirect's own addresses. */
+export async function probeTraffic(scene: Scene): Promise<Traffic> {
+  const { target, namespace, options, redirect } = scene;
+  const pid = target.processes[0]?.pid ?? 0;
+  const apps = scene.apps.slice(0, MAX_APPS);
+  // The VIP comes first.
+  const apiservers = redirect.routes.map((it) => it.apiserver).toSorted((a, b) => a.port - b.port);
+  const proxies = uniqueEndpoints(redirect.routes.map((it) => it.proxy));
+  // Before our own connections are among them.
+  const directFlows = await orUnread(() =>
+    appFlows(namespace, redirect, target.processes)
+      .filter((flow) => !reachesProxy(flow, redirect))
+      .slice(0, MAX_LISTED)
+      .map(({ peer, localPort }) => ({ to: formatEndpoint(peer), localPort })),
+  );
+  const listeners = namespace
+    .inside(findListeners)
+    .slice(0, MAX_LISTED)
+    .map(({ address, hostUid }) => ({ address, uid: uidInPod(pid, hostUid) }));
+
+  const dialer = createDialer(namespace, pid);
+  const appUids = options.mode === 'kubeconfig' ? [] : uniqueUids(apps.map(({ uid }) => uid));
+  const proxyUid = findProxyUid(scene, listeners);
+  const [knocks, dials, wayOut, handshakes] = await Promise.all([
+    Promise.all(proxies.map((to) => dialer.trace(to, apps[0]?.uid ?? (0 as Uid)))),
+    Promise.all(
+      appUids.flatMap((uid) => apiservers.slice(0, MAX_ADDRESSES).map((to) => dialer.trace(to, uid))),
+    ),
+    proxyUid === undefined || !apiservers[0] ? undefined : dialer.trace(apiservers[0], proxyUid),
+    Promise.all(
+      apps.flatMap((app) => {
+        const candidates = options.mode === 'kubeconfig' ? proxies : [...apiservers, ...proxies];
+        const to =
+          candidates.find((it) => formatEndpoint(it) === app.environment?.serviceAddress) ?? candidates[0];
+        return to ? [requestAs(app, to, dialer, options)] : [];
+      }),
+    ),
+  ]);
+  return {
+    apiservers: apiservers.map(formatEndpoint),
+    proxies: proxies.map(formatEndpoint),
+    excludedUids: [...redirect.excludedUids],
+    listeners,
+    knocks,
+    dials,
+    wayOut,
+    handshakes,
+    directFlows,
+  };
+}
+
+/** As whom the proxy really runs. A server that starts as root dials from its workers, so an excluded UID wins. */
+function findProxyUid({ target, options, redirect }: Scene, listeners: readonly Listener[]): Uid | undefined {
+  if (!isInPod(options.proxyAddress)) return undefined;
+  const uids = [
+    ...target.pidsOf(options.proxyContainer ?? '').map(uidOfProcess),
+    ...listeners
+      .filter(({ address }) => address.endsWith(`:${options.proxyAddress.port}`))
+      .map(({ uid }) => uid),
+  ].filter((uid) => uid !== undefined);
+  return uids.find((uid) => redirect.excludedUids.includes(uid)) ?? uids[0] ?? redirect.excludedUids[0];
+}
+
+async function requestAs(app: App, to: Endpoint, dialer: Dialer, { mode }: Options): Promise<Handshake> {
+  // A kubeconfig can ask for another name than the address that it dials.
+  const names = mode === 'kubeconfig' ? [to.ip, 'kubernetes.default.svc'] : [to.ip];
+  const ca = readCa(app);
+  const outcome = await dialer
+    .connect(to, app.uid)
+    .then((socket) => shakeHands(socket, ca, names))
+    .catch(
+      (error: unknown): Outcome => ({ outcome: 'no-answer', detail: codeOf(error) ?? messageOf(error) }),
+    );
+  return { container: app.container, to: formatEndpoint(to), ...outcome };
+}

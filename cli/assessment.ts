@@ -1,0 +1,85 @@
+import { readAnnotations } from '../lib/policy/annotations.ts';
+import { decide, type Observation } from '../lib/policy/decision.ts';
+import { type Finding, isKnownReason } from '../lib/policy/findings.ts';
+import { injectedOptions } from '../lib/policy/injection.ts';
+import { type Intent, intentOf } from '../lib/policy/intent.ts';
+import { formatOptions } from '../lib/policy/options.ts';
+import { type Pod, validIps } from '../lib/policy/pod.ts';
+import { isVerdict, PREFIX, REASONS, type Verdict } from '../lib/policy/reasons.ts';
+import { parseSettings, type Settings } from '../lib/policy/settings.ts';
+import { familyOf, parseEndpoint } from '../lib/rules/endpoint.ts';
+import { proxyEndpoints } from '../lib/rules/proxy-address.ts';
+import { type Installation, isUnknown } from './installation.ts';
+
+/** What lib/policy makes of a Pod, as far as that is certain with what the caller may read. */
+export interface Assessment {
+  /** `unknown` where it depends on settings that cannot be read. */
+  readonly selection: 'on' | 'off' | 'unknown';
+  readonly intent: Intent | undefined;
+  /** Why the rules are refused or delayed, or else what holds once they are written. */
+  readonly verdict: Verdict | undefined;
+  /** What is wrong with the annotations, even where the pod runs on what was injected earlier. */
+  readonly invalid: Verdict | undefined;
+}
+
+export function assess(pod: Pod, installation: Installation, seen?: Observation): Assessment {
+  const settings = isUnknown(installation.settings) ? lenientSettings(pod) : installation.settings;
+  const wish = readAnnotations(pod.metadata.annotations, settings);
+  const found = intentOf(pod, settings);
+  const intent = found && !isVerdict(found) ? found : undefined;
+  const { facts } = installation;
+  const decision = decide(pod, settings, isUnknown(facts) ? standInFacts(pod, intent) : facts, seen);
+  const verdict = decision.kind === 'ignore' ? undefined : decision.verdict;
+  const invalid = wish.kind === 'invalid' ? wish : undefined;
+
+  const [condition] = pod.status.conditions;
+  const mayBeAllPods = !found && wish.kind === 'unset' && condition !== undefined;
+  // The administrator defines the profiles, and can redefine the default one.
+  const isGuess =
+    intent?.source === 'annotations' &&
+    (`${PREFIX}profile` in pod.metadata.annotations ||
+      (condition?.status === 'True' && verdict !== undefined && REASONS[verdict.reason] === 'refused'));
+  if (isUnknown(installation.settings) && (mayBeAllPods || isGuess))
+    return { selection: 'unknown', intent: undefined, verdict: undefined, invalid };
+  return { selection: found ? 'on' : 'off', intent, verdict: verdict && withoutAddresses(verdict), invalid };
+}
+
+/** What an agent last wrote into the Pod's condition. */
+export function reportOf({ status }: Pod): Finding | undefined {
+  const [condition] = status.conditions;
+  if (!condition) return undefined;
+  const { reason, message = '' } = condition;
+  return isKnownReason(reason)
+    ? { reason, message }
+    : { reason: 'Unverified', message: `${reason}: ${message}` };
+}
+
+/** Settings under which only what is wrong under any settings is refused. */
+function lenientSettings(pod: Pod): Settings {
+  const defaults = parseSettings({});
+  const injected = injectedOptions(pod);
+  const name = pod.metadata.annotations[`${PREFIX}profile`]?.replace(/[\s"',]/g, '').toLowerCase();
+  // The profile is taken to be whatever explains the pod.
+  const guess = name === undefined ? {} : { 'proxy-address': '1' };
+  const profile = injected && !isVerdict(injected) ? formatOptions(injected) : guess;
+  const settings = { ...defaults, profiles: new Map([[name || 'builtin', profile]]) };
+  const intent = intentOf(pod, settings);
+  return {
+    ...settings,
+    allowedProxyAddresses: intent && !isVerdict(intent) ? [intent.options.proxyAddress] : [],
+  };
+}
+
+/** An apiserver address that the pod's proxy is sure to cover. */
+function standInFacts(pod: Pod, intent: Intent | undefined): Parameters<typeof decide>[2] {
+  const [proxy] = intent ? proxyEndpoints(intent.options.proxyAddress, validIps(pod.status.hostIPs)) : [];
+  const address = proxy && familyOf(proxy.ip) === 6 ? '[2001:db8::1]:443' : '192.0.2.1:443';
+  return { apiservers: [parseEndpoint(address)], runtimeHandlers: {} };
+}
+
+/** These two messages describe rules, which nobody has looked at here, and perhaps with a stand-in address. */
+function withoutAddresses({ reason, message }: Verdict): Verdict {
+  if (reason === 'RestartRequired')
+    return { reason, message: 'they were edited after the pod was made, and take effect only in a new pod' };
+  return { reason, message: reason === 'Redirected' ? '' : message };
+}

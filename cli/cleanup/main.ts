@@ -1,0 +1,103 @@
+import PQueue from 'p-queue';
+import type { Api } from '../../lib/kube/api.ts';
+import { listCollection } from '../../lib/kube/list.ts';
+import { hasFinished, type Pod, parsePod } from '../../lib/policy/pod.ts';
+import { PREFIX } from '../../lib/policy/reasons.ts';
+import { checkName, hasStatus, openCluster } from '../cluster.ts';
+import type { ClusterFlags } from '../commands/cluster-flags.ts';
+import { findInstallation, isUnknown } from '../installation.ts';
+import { printable } from '../printable.ts';
+import { counted, print, serialise, table, terminalOf } from '../terminal.ts';
+import { type Cleaned, type Sweep, sweepNode } from './sweep.ts';
+
+export interface CleanupFlags extends ClusterFlags {
+  readonly node?: string;
+  readonly dryRun?: boolean;
+  readonly image?: string;
+  readonly output: 'table' | 'json' | 'yaml';
+}
+
+const NODES_AT_ONCE = 8;
+
+/** Resolves to false if rules may be left. */
+export async function runCleanup(flags: CleanupFlags): Promise<boolean> {
+  if (flags.node !== undefined) checkName('--node', flags.node);
+  const api = openCluster(flags);
+  const [byNode, installation] = await Promise.all([
+    podsByNode(api, flags),
+    findInstallation(api, flags.agentNamespace),
+  ]);
+  const { components } = installation;
+  if (isUnknown(components))
+    throw new Error(
+      `rules are removed through the agents, and ${components.unread}: ask an administrator, or pass --agent-namespace`,
+    );
+  const { dryRun = false, image } = flags;
+  const namespace = flags.agentNamespace ?? components.namespace ?? 'kube-system';
+  const sweep: Sweep = {
+    api,
+    installation: { ...installation, components },
+    dryRun,
+    visit: image ? { namespace, image } : undefined,
+  };
+  const swept = await new PQueue({ concurrency: NODES_AT_ONCE }).addAll(
+    [...byNode].map(
+      ([node, pods]) =>
+        () =>
+          sweepNode(sweep, node, pods),
+    ),
+  );
+  const pods = swept.flatMap((it) => it.pods);
+  const problems = swept.flatMap((it) => it.problems);
+
+  if (flags.output !== 'table') print(serialise({ dryRun, pods, problems }, flags.output));
+  else {
+    print(render(pods, dryRun, problems.length === 0));
+    for (const problem of problems) process.stderr.write(`${printable(problem)}\n`);
+  }
+  return problems.length === 0;
+}
+
+async function podsByNode(
+  api: Api,
+  { namespace, allNamespaces, node }: CleanupFlags,
+): Promise<Map<string, Pod[]>> {
+  const path =
+    namespace === undefined || allNamespaces ? '/api/v1/pods' : `/api/v1/namespaces/${namespace}/pods`;
+  const { items } = await listCollection(api, { path, fieldSelector: node && `spec.nodeName=${node}` });
+  // A misspelt name would otherwise look like a clean node.
+  if (node !== undefined && items.length === 0) {
+    await api.request({ path: `/api/v1/nodes/${node}` }).catch((error: unknown) => {
+      if (hasStatus(error, 404))
+        throw new Error(`there is no node ${node}: check the name with \`kubectl get nodes\``);
+    });
+  }
+  const byNode = new Map<string, Pod[]>();
+  for (const pod of items.map(parsePod)) {
+    const { nodeName, hostNetwork } = pod.spec;
+    if (nodeName === undefined || hostNetwork || hasFinished(pod)) continue;
+    byNode.set(nodeName, [...(byNode.get(nodeName) ?? []), pod]);
+  }
+  return byNode;
+}
+
+function render(pods: readonly Cleaned[], dryRun: boolean, isWhole: boolean): string[] {
+  if (pods.length === 0) return isWhole ? ['Found no rules to remove.'] : [];
+  const rows = pods.map(({ namespace, name, node, backends, rewritten }) => [
+    namespace,
+    name,
+    node,
+    backends.join(','),
+    `${dryRun ? 'would be removed' : 'removed'}${rewritten ? ', but the agent writes them again' : ''}`,
+  ]);
+  const advice = `A running agent restores the rules of pods that have opted in. To stop it, opt the pod out (${PREFIX}enabled=false; an injected pod must be recreated), take the label off the node, or uninstall kube-detour.`;
+  return [
+    ...table(
+      [['NAMESPACE', 'NAME', 'NODE', 'BACKEND', 'RULES'], ...rows],
+      terminalOf(process.stdout, process.env),
+    ),
+    '',
+    `${dryRun ? 'Dry run: would remove' : 'Removed'} the rules of ${counted(pods.length, 'pod')}.`,
+    ...(pods.some(({ rewritten }) => rewritten) ? [advice] : []),
+  ];
+}

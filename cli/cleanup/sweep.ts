@@ -1,0 +1,98 @@
+import type { Removal } from '../../agent/inspect/protocol.ts';
+import { conditionRequest } from '../../agent/status-requests.ts';
+import type { Api } from '../../lib/kube/api.ts';
+import type { Pod } from '../../lib/policy/pod.ts';
+import { NODE_LABEL } from '../../lib/policy/reasons.ts';
+import { messageOf } from '../../lib/rules/errors.ts';
+import { assess } from '../assessment.ts';
+import { hasStatus } from '../cluster.ts';
+import { inspect } from '../inspector.ts';
+import { agentOn, type Component, type Components, type Installation } from '../installation.ts';
+import { counted } from '../terminal.ts';
+import { withVisitor } from './visitor.ts';
+
+export interface Sweep {
+  readonly api: Api;
+  readonly installation: Installation & { readonly components: Components };
+  readonly dryRun: boolean;
+  /** Where and from what to start a pod on a node with no agent. */
+  readonly visit: { readonly namespace: string; readonly image: string } | undefined;
+}
+
+export interface Cleaned {
+  readonly namespace: string;
+  readonly name: string;
+  readonly node: string;
+  /** Those that held rules of ours. */
+  readonly backends: readonly string[];
+  /** Whether the node's agent writes them again. */
+  readonly rewritten: boolean;
+}
+
+export interface Swept {
+  readonly pods: readonly Cleaned[];
+  readonly problems: readonly string[];
+}
+
+/** Clears one node's pods. It goes by the kernel wherever it can reach the node, and never rejects. */
+export async function sweepNode(sweep: Sweep, node: string, pods: readonly Pod[]): Promise<Swept> {
+  const { api, installation, dryRun, visit } = sweep;
+  const agent = agentOn(installation.components, node);
+  const clean = (at: Component): Promise<Removal[]> =>
+    inspect(api, at, { action: 'clean', pods: [...pods], dryRun });
+  try {
+    if (agent?.isRunning) return await conclude(sweep, node, pods, await clean(agent));
+    if (visit) return await conclude(sweep, node, pods, await withVisitor(api, { ...visit, node }, clean));
+  } catch (error) {
+    return { pods: [], problems: [`node ${node}: ${messageOf(error)}`] };
+  }
+  const suspects = pods.filter((pod) => mayHaveRules(pod, installation)).map(nameOf);
+  if (suspects.length === 0) return { pods: [], problems: [] };
+  const which = `${counted(suspects.length, 'pod')} (${suspects.slice(0, 3).join(', ')}${suspects.length > 3 ? ', …' : ''})`;
+  const label = installation.components.namespace && !agent ? `label it ${NODE_LABEL}=true, ` : '';
+  const problem = `node ${node} has no agent, so rules may stay in ${which}: pass --image to work from a temporary pod, ${label}or delete those pods, as rules end with their pod`;
+  return { pods: [], problems: [problem] };
+}
+
+async function conclude(
+  sweep: Sweep,
+  node: string,
+  pods: readonly Pod[],
+  removals: readonly Removal[],
+): Promise<Swept> {
+  const { api, installation, dryRun } = sweep;
+  const hasAgent = agentOn(installation.components, node) !== undefined;
+  const cleaned: Cleaned[] = [];
+  const problems: string[] = [];
+  for (const pod of pods) {
+    const { uid, namespace, name } = pod.metadata;
+    const { backends = [], error } = removals.find((removal) => removal.uid === uid) ?? {
+      error: 'the agent left it out',
+    };
+    if (error !== undefined) {
+      // Pods come and go meanwhile, and one that never had rules is no loss.
+      if (mayHaveRules(pod, installation) || !/network namespace with/.test(error))
+        problems.push(`pod ${nameOf(pod)}: ${error}`);
+      continue;
+    }
+    const rewritten = hasAgent && assess(pod, installation).selection !== 'off';
+    if (backends.length > 0) cleaned.push({ namespace, name, node, backends, rewritten });
+    // With no agent to correct it, the condition would go on saying Redirected.
+    if (hasAgent || dryRun || pod.status.conditions.length === 0) continue;
+    await api.request(conditionRequest(pod, undefined, '')).catch((cause: unknown) => {
+      if (!hasStatus(cause, 404))
+        problems.push(`pod ${nameOf(pod)} keeps a stale condition: ${messageOf(cause)}`);
+    });
+  }
+  return { pods: cleaned, problems };
+}
+
+function mayHaveRules(pod: Pod, installation: Installation): boolean {
+  const [condition] = pod.status.conditions;
+  const hadAgent = condition !== undefined && condition.reason !== 'KubeconfigMode';
+  return hadAgent || assess(pod, installation).intent?.writer !== undefined;
+}
+
+function nameOf({ metadata }: Pod): string {
+  return `${metadata.namespace}/${metadata.name}`;
+}

@@ -1,0 +1,100 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import * as v from 'valibot';
+import type { Api } from '../../lib/kube/api.ts';
+import { type Component, parseComponent } from '../installation.ts';
+
+// A pod that stands in for the agent on a node that has none.
+
+export interface Visit {
+  readonly node: string;
+  readonly namespace: string;
+  readonly image: string;
+}
+
+const START_MS = 120_000;
+const POLL_MS = 250;
+/** It ends by itself should we be killed before we can delete it. */
+const LIFETIME_SECONDS = 600;
+
+const Progress = v.object({
+  status: v.object({
+    phase: v.optional(v.string()),
+    message: v.optional(v.string()),
+    containerStatuses: v.optional(
+      v.array(
+        v.object({ state: v.object({ waiting: v.optional(v.object({ reason: v.optional(v.string()) })) }) }),
+      ),
+      [],
+    ),
+  }),
+});
+
+export async function withVisitor<T>(
+  api: Api,
+  visit: Visit,
+  work: (visitor: Component) => Promise<T>,
+): Promise<T> {
+  const collection = `/api/v1/namespaces/${visit.namespace}/pods`;
+  const { name } = parseComponent(
+    await api.request({ method: 'POST', path: collection, body: manifest(visit) }),
+  );
+  const path = `${collection}/${name}`;
+  try {
+    return await work(await running(api, path, visit));
+  } finally {
+    await api.request({ method: 'DELETE', path });
+  }
+}
+
+async function running(api: Api, path: string, { image }: Visit): Promise<Component> {
+  for (const deadline = performance.now() + START_MS; ; await sleep(POLL_MS)) {
+    const raw = await api.request({ path });
+    const visitor = parseComponent(raw);
+    if (visitor.isRunning) return visitor;
+    const { phase, message, containerStatuses } = v.parse(Progress, raw).status;
+    const reason = containerStatuses[0]?.state.waiting?.reason ?? message ?? phase ?? '';
+    if (phase === 'Failed' || /Err|Invalid|BackOff/.test(reason) || performance.now() > deadline)
+      throw new Error(
+        `a pod of ${image} did not start there (${reason}): check --image, and that the node is Ready`,
+      );
+  }
+}
+
+/** With the agent's privileges, and no credentials. */
+function manifest({ node, image }: Visit): object {
+  return {
+    apiVersion: 'v1',
+    kind: 'Pod',
+    metadata: {
+      generateName: 'kube-detour-cleanup-',
+      labels: { 'app.kubernetes.io/name': 'kube-detour', 'app.kubernetes.io/component': 'cleanup' },
+    },
+    spec: {
+      nodeName: node,
+      hostNetwork: true,
+      hostPID: true,
+      automountServiceAccountToken: false,
+      enableServiceLinks: false,
+      restartPolicy: 'Never',
+      terminationGracePeriodSeconds: 1,
+      tolerations: [{ operator: 'Exists' }],
+      containers: [
+        {
+          name: 'agent',
+          image,
+          command: ['sleep', String(LIFETIME_SECONDS)],
+          securityContext: {
+            runAsUser: 0,
+            readOnlyRootFilesystem: true,
+            capabilities: {
+              drop: ['ALL'],
+              add: ['SYS_ADMIN', 'NET_ADMIN', 'NET_RAW', 'SYS_PTRACE', 'DAC_READ_SEARCH', 'SETUID', 'SETGID'],
+            },
+            appArmorProfile: { type: 'Unconfined' },
+            seLinuxOptions: { type: 'spc_t' },
+          },
+        },
+      ],
+    },
+  };
+}

@@ -1,0 +1,25 @@
+import type { Command } from 'commander';
+import type { DoctorFlags } from '../doctor/main.ts';
+import { examples, outputOption, withClusterFlags } from './cluster-flags.ts';
+
+export function addDoctorCommand(program: Command): void {
+  const command = program
+    .command('doctor')
+    .description('check whether a pod really goes through its proxy, and if not, why')
+    .argument('<POD>', 'a pod, or a workload such as deployment/NAME')
+    .addOption(outputOption('text', 'json', 'yaml'));
+  withClusterFlags(command)
+    .addHelpText(
+      'after',
+      "\nIt exits with 1 if a check fails. The live checks need the right to exec into the node's agent;\n" +
+        'without it they are shown as not checked.\n' +
+        examples(
+          program,
+          ['doctor my-pod -n shop', 'One pod'],
+          ['doctor deployment/my-operator -o json', 'Every pod of a Deployment, for a script'],
+        ),
+    )
+    .action(async (target: string, flags: DoctorFlags) => {
+      if (!(await (await import('../doctor/main.ts')).runDoctor(target, flags))) process.exitCode = 1;
+    });
+}

@@ -1,0 +1,21 @@
+import type { Command } from 'commander';
+import type { StatusFlags } from '../status.ts';
+import { examples, outputOption, withClusterFlags } from './cluster-flags.ts';
+
+export function addStatusCommand(program: Command): void {
+  const command = program
+    .command('status')
+    .description('list the pods that have opted in, and how each stands')
+    .addOption(outputOption('table', 'wide', 'json', 'yaml'))
+    .option('-A, --all-namespaces', 'in every namespace');
+  withClusterFlags(command)
+    .addHelpText(
+      'after',
+      examples(
+        program,
+        ['status', 'The current namespace'],
+        ['status -A -o wide', 'Every namespace, with each message'],
+      ),
+    )
+    .action(async (flags: StatusFlags) => (await import('../status.ts')).runStatus(flags, program.name()));
+}

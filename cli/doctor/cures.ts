@@ -1,0 +1,75 @@
+import type { AnyReason } from '../../lib/policy/findings.ts';
+import type { Case } from './outcome.ts';
+
+/** What to do about each reason, as a command where there is one. docs/troubleshooting.md says more. */
+export function cureFor(reason: AnyReason, { pod, installation: { components }, intent }: Case): string {
+  const subject = `${pod.metadata.name} -n ${pod.metadata.namespace}`;
+  const node = pod.spec.nodeName;
+  const home = ('namespace' in components && components.namespace) || 'kube-detour';
+  const agents = `-n ${home} -l app.kubernetes.io/component=agent`;
+  const agentLog = `read the agent's log: kubectl logs ${agents} --prefix --tail=100`;
+  const proxyLog = intent?.options.proxyContainer
+    ? `kubectl logs ${subject} -c ${intent.options.proxyContainer}`
+    : "see the proxy's log";
+  const recreate = 'make that change in the pod template, and recreate the pod';
+  const describe = `if this lasts, see the Events in: kubectl describe pod ${subject}`;
+  const cures: Record<AnyReason, string> = {
+    Redirected: '',
+    KubeconfigMode: '',
+    Unverified: '',
+    NotEnabled:
+      'add the annotation kube-detour.io/enabled: "true" to the pod template (not to the workload itself)',
+    PodFinished: 'choose a pod that is running',
+    InvalidAnnotation: 'correct the annotation in the pod template',
+    RestartRequired: 'put the annotations in the pod template, and recreate the pod',
+    HostNetwork: recreate,
+    UnsupportedRuntime: recreate,
+    ProxyNotAllowed: "have the address listed, or use a proxy on the pod's loopback",
+    NotInjected: 'put the annotations in the pod template, and recreate the pod while the webhook is ready',
+    InvalidInitContainer: recreate,
+    ProxyMissing: "correct the container's name, or check the webhook that should inject it",
+    InitFailed: `mend what init names: kubectl logs ${subject} -c ${intent?.writer?.container}`,
+    WaitingForInit: describe,
+    WaitingForSandbox: describe,
+    WaitingForProxy: describe,
+    NotScheduled: `gate and agent modes need a node labelled kube-detour.io/enabled=true; see: kubectl describe pod ${subject}`,
+    NotInstalled: 'install the Helm chart',
+    NodeNotLabelled: `kubectl label node ${node} kube-detour.io/enabled=true`,
+    NoAgent: `kubectl describe pods ${agents}`,
+    AgentLeft: `bring the agent back to node ${node}, or recreate the pod on a node that has one`,
+    NotReported: `ask an administrator whether node ${node} has the label kube-detour.io/enabled=true and a ready agent`,
+    NriInactive: 'turn NRI on in the container runtime, or use kube-detour.io/mode: gate',
+    ProxyUidUnknown: recreate,
+    ProxyIsRoot: recreate,
+    UidConflict: 'run the app and the proxy as different UIDs, and recreate the pod',
+    AddressUncovered:
+      'give kube-detour.io/proxy-address as a bare port, and have the proxy listen in both families',
+    RulesMissing: `mend any failure above; otherwise ${agentLog}`,
+    RulesDiffer: `the agent mends them at once; if this lasts, ${agentLog}`,
+    RulesLeftOver: `recreate the pod, or run: kube-detour cleanup -n ${pod.metadata.namespace} --node ${node}`,
+    SandboxUnclear: 'recreate the pod',
+    WriteFailed: agentLog,
+    Contested: `the Repaired Events name the program: kubectl describe pod ${subject}`,
+    Shadowed: "make the other rule skip the apiserver's addresses, or set the chart value backend=nftables",
+    ProxyNotListening: `make the proxy listen there, or correct kube-detour.io/proxy-address; ${proxyLog}`,
+    WentElsewhere:
+      'mend any failure above; otherwise look for a CNI or mesh that rewrites connections with eBPF',
+    ConnectionFailed: "mend any failure above; otherwise look for a firewall rule in the pod's namespace",
+    ProxyLoops:
+      "name the proxy's container in kube-detour.io/proxy-container, or its real UID in kube-detour.io/exclude-uids",
+    ApiserverUnreachable:
+      'let the pod reach the apiserver: check NetworkPolicies, firewall rules in the pod, and kube-proxy',
+    ProxyNotRelaying: `check the proxy's upstream address; ${proxyLog}`,
+    TlsFailed:
+      'have the proxy relay TLS untouched, or set kube-detour.io/tls: terminate and have it serve that certificate',
+    HttpsProxy: 'add $(KUBERNETES_SERVICE_HOST) and .svc to NO_PROXY and no_proxy in that container',
+    ServiceHostUncovered:
+      'stop setting that variable, or have its address listed in the chart value extraApiservers',
+    KubeconfigUnset: "make the container's entrypoint keep KUBECONFIG",
+    DirectConnections:
+      intent?.options.mode === 'kubeconfig'
+        ? 'that client ignores KUBECONFIG: use kube-detour.io/mode: init or gate'
+        : 'mend any failure above, then restart the app so that it reconnects',
+  };
+  return cures[reason];
+}

@@ -1,0 +1,98 @@
+import type { Observation } from '../../lib/policy/decision.ts';
+import type { AnyReason } from '../../lib/policy/findings.ts';
+import { hasFinished } from '../../lib/policy/pod.ts';
+import { assess } from '../assessment.ts';
+import { isUnknown } from '../installation.ts';
+import { cureFor } from './cures.ts';
+import { checkEnvironment } from './environment-check.ts';
+import type { Evidence } from './evidence.ts';
+import {
+  checkAgent,
+  checkCondition,
+  checkLeftovers,
+  checkNri,
+  checkRules,
+  checkShadows,
+} from './node-checks.ts';
+import type { Case, Outcome } from './outcome.ts';
+import { checkAnnotations, checkInjection, checkUids } from './pod-checks.ts';
+import {
+  checkConnection,
+  checkDirectFlows,
+  checkListener,
+  checkTls,
+  checkUpstream,
+} from './traffic-checks.ts';
+
+export interface Check extends Outcome {
+  readonly name: string;
+  readonly cure?: string;
+}
+
+export interface Diagnosis {
+  readonly namespace: string;
+  readonly name: string;
+  readonly node: string | null;
+  /** `unverified` where nothing failed, but a check could not be made. */
+  readonly verdict: 'healthy' | 'unverified' | 'unhealthy';
+  /** That of the first failure. */
+  readonly reason: AnyReason | null;
+  readonly checks: readonly Check[];
+}
+
+type Chain = Record<string, (it: Case) => Outcome | undefined>;
+
+/** Causes come before their effects, so the first failure is the one to mend. */
+const CHAIN: Chain = {
+  annotations: checkAnnotations,
+  injection: checkInjection,
+  agent: checkAgent,
+  nri: checkNri,
+  uids: checkUids,
+  rules: checkRules,
+  shadowing: checkShadows,
+  listener: checkListener,
+  connection: checkConnection,
+  upstream: checkUpstream,
+  tls: checkTls,
+  environment: checkEnvironment,
+  bypass: checkDirectFlows,
+  condition: checkCondition,
+};
+
+/** For a pod that has finished, or has not opted in. */
+const SHORT_CHAIN: Chain = { annotations: checkAnnotations, rules: checkLeftovers };
+
+export function diagnose(evidence: Evidence): Diagnosis {
+  const { pod, installation } = evidence;
+  const it = { ...evidence, ...assess(pod, installation, observationOf(evidence)) };
+  const chain = it.selection === 'off' || hasFinished(pod) ? SHORT_CHAIN : CHAIN;
+  const checks = Object.entries(chain).flatMap(([name, check]): Check[] => {
+    const outcome = check(it);
+    return outcome ? [{ name, ...outcome, cure: outcome.reason && cureFor(outcome.reason, it) }] : [];
+  });
+  const failure = checks.find(({ result }) => result === 'failed');
+  // The condition adds nothing once the node itself has been looked at.
+  const isWhole = checks.every(({ name, result }) => result !== 'not-checked' || name === 'condition');
+  return {
+    namespace: pod.metadata.namespace,
+    name: pod.metadata.name,
+    node: pod.spec.nodeName ?? null,
+    verdict: failure ? 'unhealthy' : isWhole ? 'healthy' : 'unverified',
+    reason: failure?.reason ?? null,
+    checks,
+  };
+}
+
+function observationOf({ live }: Evidence): Observation | undefined {
+  if (isUnknown(live)) return undefined;
+  const firsts = live.containers.flatMap(({ name, uids: [uid] }) =>
+    uid === undefined ? [] : [[name, uid] as const],
+  );
+  return {
+    containers: new Map(firsts),
+    uids: firsts.map(([, uid]) => uid),
+    wasRedirected: !isUnknown(live.rules) && live.rules.held !== undefined,
+    initApiservers: [],
+  };
+}

@@ -1,0 +1,58 @@
+import * as v from 'valibot';
+import type { Examination } from '../../agent/inspect/protocol.ts';
+import type { Api } from '../../lib/kube/api.ts';
+import { hasFinished, type Pod, parsePod } from '../../lib/policy/pod.ts';
+import { NODE_LABEL } from '../../lib/policy/reasons.ts';
+import { formatEndpoint } from '../../lib/rules/endpoint.ts';
+import { messageOf } from '../../lib/rules/errors.ts';
+import { inspect } from '../inspector.ts';
+import { agentOn, type Installation, isUnknown, orUnknown, type Unknown } from '../installation.ts';
+
+/** All that the checks go by. */
+export interface Evidence {
+  readonly pod: Pod;
+  /** The Pod as the API holds it. It may have secrets in it. */
+  readonly raw: unknown;
+  readonly installation: Installation;
+  readonly isNodeLabelled: boolean | Unknown;
+  readonly live: Examination | Unknown;
+}
+
+const Node = v.object({ metadata: v.object({ labels: v.nullish(v.record(v.string(), v.string()), {}) }) });
+
+export async function gatherEvidence(api: Api, installation: Installation, raw: unknown): Promise<Evidence> {
+  const pod = parsePod(raw);
+  const { nodeName } = pod.spec;
+  if (nodeName === undefined) {
+    const unknown = { unread: 'the pod is on no node' };
+    return { pod, raw, installation, isNodeLabelled: unknown, live: unknown };
+  }
+  const label = api
+    .request({ path: `/api/v1/nodes/${nodeName}` })
+    .then((node) => v.parse(Node, node).metadata.labels[NODE_LABEL] === 'true');
+  const [isNodeLabelled, live] = await Promise.all([
+    orUnknown('nodes', label),
+    examine(api, installation, pod),
+  ]);
+  return { pod, raw, installation, isNodeLabelled, live };
+}
+
+async function examine(
+  api: Api,
+  { components, facts }: Installation,
+  pod: Pod,
+): Promise<Examination | Unknown> {
+  if (hasFinished(pod)) return { unread: 'the pod has finished' };
+  if (isUnknown(components))
+    return { unread: `live checks need exec into the agent, and ${components.unread}` };
+  const agent = agentOn(components, pod.spec.nodeName);
+  if (!agent?.isRunning)
+    return { unread: `live checks need an agent, and none runs on node ${pod.spec.nodeName}` };
+  return inspect(api, agent, {
+    action: 'examine',
+    pod,
+    apiservers: isUnknown(facts) ? [] : facts.apiservers.map(formatEndpoint),
+    runtimeHandlers: isUnknown(facts) ? {} : facts.runtimeHandlers,
+    metrics: { host: '127.0.0.1', port: agent.metricsPort },
+  }).catch((error: unknown) => ({ unread: messageOf(error) }));
+}

@@ -1,0 +1,109 @@
+import { ALL_REASONS, type Finding } from '../../lib/policy/findings.ts';
+import { NODE_LABEL } from '../../lib/policy/reasons.ts';
+import { reportOf } from '../assessment.ts';
+import { agentOn, isUnknown } from '../installation.ts';
+import { type Case, failed, notChecked, notNeeded, type Outcome, passed, warning } from './outcome.ts';
+
+// The links that lie on the node: its agent, and what the kernel holds.
+
+const NO_RULES = notNeeded('kubeconfig mode has no rules');
+
+export function checkAgent({ pod, installation: { components }, isNodeLabelled, intent }: Case): Outcome {
+  const node = pod.spec.nodeName;
+  if (node === undefined) return failed({ reason: 'NotScheduled', message: 'the pod is on no node' });
+  const agent = isUnknown(components) ? undefined : agentOn(components, node);
+  if (agent?.isReady && isNodeLabelled !== false) return passed(`${agent.name} is ready on node ${node}`);
+
+  let lack: Finding;
+  if (!isUnknown(components) && components.namespace === undefined)
+    lack = { reason: 'NotInstalled', message: 'kube-detour is not installed' };
+  else if (isNodeLabelled === false)
+    lack = {
+      reason: 'NodeNotLabelled',
+      message: `node ${node} lacks the label ${NODE_LABEL}=true, so it has no agent`,
+    };
+  else if (isUnknown(components)) return notChecked(components);
+  else
+    lack = {
+      reason: 'NoAgent',
+      message: agent ? `${agent.name} on node ${node} is not ready` : `node ${node} has no agent`,
+    };
+
+  if (intent?.options.mode === 'kubeconfig') return notNeeded(`${lack.message}; kubeconfig mode needs none`);
+  if (!intent?.writer) return failed(lack);
+  return warning({
+    ...lack,
+    message: `${lack.message}; init's rules work, but are not mended or given new addresses`,
+  });
+}
+
+export function checkNri({ live, intent }: Case): Outcome {
+  if (isUnknown(live)) return notChecked(live);
+  if (isUnknown(live.nriActive))
+    return notChecked({ unread: `the agent gave no metrics: ${live.nriActive.unread}` });
+  if (live.nriActive) return passed("active: the agent writes a new pod's rules before it starts");
+  if (intent?.options.mode !== 'agent') return notNeeded('not active; only agent mode needs it');
+  return warning({
+    reason: 'NriInactive',
+    message: "not active: a new pod's first connections can go direct, until they are reset",
+  });
+}
+
+export function checkRules({ live, intent, verdict }: Case): Outcome {
+  if (intent?.options.mode === 'kubeconfig') return NO_RULES;
+  if (verdict?.reason === 'AddressUncovered') return failed(verdict);
+  if (!intent?.writer && (verdict?.reason === 'WaitingForInit' || verdict?.reason === 'WaitingForSandbox'))
+    return failed(verdict);
+  if (isUnknown(live)) return notChecked(live);
+  if (isUnknown(live.rules)) return notChecked(live.rules);
+  const { holders, held, differences } = live.rules;
+  if (holders.length === 0)
+    return failed({ reason: 'RulesMissing', message: "the pod's namespace has no rules of ours" });
+  if (!differences)
+    return notChecked({
+      unread: `it is not known which are wanted; ${holders.join(' and ')} has ${held ?? 'broken ones'}`,
+    });
+  if (differences.length === 0) return passed(`${holders.join(' and ')}: ${held}`);
+  const more = differences.length > 2 ? `; and ${differences.length - 2} more` : '';
+  return failed({ reason: 'RulesDiffer', message: `${differences.slice(0, 2).join('; ')}${more}` });
+}
+
+/** For a pod that has not opted in. */
+export function checkLeftovers({ live }: Case): Outcome | undefined {
+  if (isUnknown(live) || isUnknown(live.rules) || live.rules.holders.length === 0) return undefined;
+  const { holders, held = 'broken rules' } = live.rules;
+  return failed({ reason: 'RulesLeftOver', message: `${holders.join(' and ')} still has ${held}` });
+}
+
+export function checkShadows({ live, intent }: Case): Outcome {
+  if (intent?.options.mode === 'kubeconfig') return NO_RULES;
+  if (isUnknown(live)) return notChecked(live);
+  if (isUnknown(live.rules)) return notChecked(live.rules);
+  if (live.rules.held === undefined) return notChecked({ unread: 'there is no redirect to follow' });
+  const [shadow] = live.rules.shadows;
+  return shadow
+    ? failed({ reason: 'Shadowed', message: shadow })
+    : passed('no other NAT rule comes before ours');
+}
+
+/** The Pod's condition, which is all that a caller with read access can know of the node. */
+export function checkCondition({ pod, installation: { components }, intent }: Case): Outcome {
+  const report = reportOf(pod);
+  const isVouched = !isUnknown(components) && agentOn(components, pod.spec.nodeName)?.isReady;
+  if (!report) {
+    if (intent?.options.mode === 'kubeconfig') return NO_RULES;
+    const finding: Finding = { reason: 'NotReported', message: 'no agent has reported on the pod' };
+    if (isUnknown(components) && !intent?.writer) return failed(finding);
+    return notChecked({ unread: finding.message });
+  }
+  if (!isVouched && !isUnknown(components))
+    return notChecked({ unread: `it says ${report.reason}, but no agent keeps it up to date` });
+  const state = ALL_REASONS[report.reason];
+  if (state === 'unverified')
+    return notChecked({ unread: `its reason is newer than this CLI: ${report.message}` });
+  if (state !== 'redirected' && state !== 'kubeconfig') return failed(report);
+  if (isVouched) return passed(`the agent reports ${report.reason}`);
+  return notChecked({
+    unread: `it says ${report.reason} (${report.message}), which holds only while the agent runs`,
+  });
+}

@@ -1,0 +1,153 @@
+import * as v from 'valibot';
+import { findBypass, findExclusions, isUserContainer, uidOf } from '../../lib/policy/identity.ts';
+import type { Options } from '../../lib/policy/options.ts';
+import { type Container, containersOf, hasFinished, type Pod } from '../../lib/policy/pod.ts';
+import { isVerdict, PREFIX, type Reason, type Verdict } from '../../lib/policy/reasons.ts';
+import { formatProxyAddress } from '../../lib/rules/proxy-address.ts';
+import type { Uid } from '../../lib/rules/uid.ts';
+import { isUnknown } from '../installation.ts';
+import { findInitFailure, findNotInjected } from '../standing.ts';
+import {
+  type Case,
+  failed,
+  listed,
+  notChecked,
+  notNeeded,
+  type Outcome,
+  passed,
+  warning,
+} from './outcome.ts';
+
+// The links that lie in the Pod itself.
+
+const ANNOTATION_FAULTS: readonly Reason[] = [
+  'InvalidAnnotation',
+  'HostNetwork',
+  'UnsupportedRuntime',
+  'ProxyNotAllowed',
+];
+const INJECTION_FAULTS: readonly Reason[] = ['InvalidInitContainer', 'ProxyMissing'];
+const UID_FAULTS: readonly Reason[] = ['ProxyUidUnknown', 'ProxyIsRoot', 'UidConflict', 'WaitingForProxy'];
+
+const ended = v.optional(v.object({ terminated: v.optional(v.object({ message: v.optional(v.string()) })) }));
+const InitMessages = v.object({
+  status: v.object({
+    initContainerStatuses: v.array(v.object({ name: v.string(), state: ended, lastState: ended })),
+  }),
+});
+
+export function describeProxy({ proxyAddress }: Options): string {
+  return `${proxyAddress.host === 'loopback' ? 'localhost:' : ''}${formatProxyAddress(proxyAddress)}`;
+}
+
+export function checkAnnotations({ pod, installation, selection, intent, verdict, invalid }: Case): Outcome {
+  if (hasFinished(pod))
+    return failed({ reason: 'PodFinished', message: `the pod's phase is ${pod.status.phase}` });
+  if (verdict && ANNOTATION_FAULTS.includes(verdict.reason)) return failed(verdict);
+  if (selection === 'off') {
+    const key = `${PREFIX}enabled`;
+    const message =
+      key in pod.metadata.annotations ? `${key} turns it off` : `the pod has no annotation ${key}`;
+    return failed({ reason: 'NotEnabled', message });
+  }
+  if (invalid) return warning(invalid);
+  if (!intent)
+    return notChecked(
+      isUnknown(installation.settings) ? installation.settings : { unread: 'see the next line' },
+    );
+  if (verdict?.reason === 'RestartRequired') return warning(verdict);
+  const { options, source } = intent;
+  const origins: Partial<Record<typeof source, string>> = {
+    'all-pods': ', from the chart value allPods',
+    'init-container': ", from init's arguments",
+  };
+  return passed(
+    `mode ${options.mode}, proxy ${describeProxy(options)}, TLS ${options.tls}${origins[source] ?? ''}`,
+  );
+}
+
+export function checkInjection(it: Case): Outcome {
+  const { pod, installation, intent, verdict } = it;
+  const notInjected = findNotInjected(it);
+  if (notInjected) {
+    const { components } = installation;
+    const isDown = !isUnknown(components) && !components.webhooks.some(({ isReady }) => isReady);
+    return failed({
+      ...notInjected,
+      message: `${notInjected.message}${isDown ? '; no webhook is ready now' : ''}`,
+    });
+  }
+  if (verdict && INJECTION_FAULTS.includes(verdict.reason)) return failed(verdict);
+  const crash = findInitFailure(pod, it);
+  if (crash) return failed({ ...crash, message: `${crash.message}${lastWords(it)}` });
+  if (!intent) return notChecked({ unread: 'it is not known what the pod asks for' });
+  if (intent.writer && verdict?.reason === 'WaitingForInit') return failed(verdict);
+  const ours = containersOf(pod).filter(
+    ({ name, command }) => command.length > 0 || name === intent.options.proxyContainer,
+  );
+  if (intent.source === 'annotations' || intent.source === 'all-pods')
+    return notNeeded('nothing was injected, so the agent writes the rules');
+  return passed(`the pod has ${ours.map(({ name }) => name).join(', ') || 'our KUBECONFIG'}`);
+}
+
+/** Init leaves its error in the termination log. */
+function lastWords({ raw, intent }: Case): string {
+  const statuses = v.is(InitMessages, raw) ? raw.status.initContainerStatuses : [];
+  const init = statuses.find(({ name }) => name === intent?.writer?.container);
+  const message = (init?.state?.terminated ?? init?.lastState?.terminated)?.message;
+  return message ? `: ${message.trim().slice(0, 300)}` : '';
+}
+
+export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
+  if (verdict && UID_FAULTS.includes(verdict.reason)) return failed(verdict);
+  if (intent?.options.mode === 'kubeconfig') return notNeeded('with no rules, UIDs decide nothing');
+  if (isUnknown(live)) return notChecked(live);
+  if (!intent) return notChecked({ unread: 'it is not known what the pod asks for' });
+  if (live.containers.length === 0) return notChecked({ unread: 'no container is running' });
+  const { options, writer } = intent;
+  const running = new Map(
+    live.containers.flatMap(({ name, uids: [uid] }) => (uid === undefined ? [] : [[name, uid] as const])),
+  );
+  const found = findExclusions(pod, options, running);
+  if (isVerdict(found)) return failed(found);
+  const exclusions = { ...found, excludedUids: writer?.excludedUids ?? found.excludedUids };
+
+  // A program can change its UID, so each one seen is judged as if the Pod had declared it.
+  const bypass = live.containers
+    .flatMap(({ name, uids }) =>
+      uids.map((uid): Verdict | undefined =>
+        findBypass(runningAs(pod, name, uid), options, exclusions, running),
+      ),
+    )
+    .find((it) => it !== undefined);
+  if (bypass) return failed(bypass);
+  const actual = (container: Container): string =>
+    listed(
+      live.containers.find(({ name }) => name === container.name)?.uids ?? [
+        uidOf(pod, container, running) ?? '?',
+      ],
+    );
+  const shown = containersOf(pod).filter(
+    (it) => running.has(it.name) && (isUserContainer(it) || it.name === options.proxyContainer),
+  );
+  const direct =
+    exclusions.excludedUids.length > 0
+      ? `only ${listed(exclusions.excludedUids)} goes direct`
+      : 'none goes direct';
+  return passed([...shown.map((it) => `${it.name} runs as ${actual(it)}`), direct].join('; '));
+}
+
+function runningAs(pod: Pod, name: string, runAsUser: Uid): Pod {
+  const change = (container: Container): Container =>
+    container.name === name
+      ? { ...container, securityContext: { privileged: undefined, capabilities: undefined, runAsUser } }
+      : container;
+  return {
+    ...pod,
+    spec: {
+      ...pod.spec,
+      containers: pod.spec.containers.map(change),
+      initContainers: pod.spec.initContainers.map(change),
+    },
+  };
+}

@@ -1,0 +1,54 @@
+import { printable } from '../printable.ts';
+import { type Colour, counted, type Terminal, wrap } from '../terminal.ts';
+import type { Check, Diagnosis } from './diagnosis.ts';
+
+const LABELS: Record<Check['result'], readonly [string, Colour]> = {
+  passed: ['ok', 'green'],
+  warning: ['warning', 'yellow'],
+  failed: ['FAILED', 'red'],
+  'not-checked': ['not checked', 'yellow'],
+  'not-needed': ['not needed', 'dim'],
+};
+
+const COLUMN = 13;
+const MIN_TEXT_WIDTH = 30;
+
+export function renderDiagnosis(diagnosis: Diagnosis, { paint, width }: Terminal): string[] {
+  const { namespace, name, node, checks } = diagnosis;
+  const margin = ' '.repeat(2 + 2 * COLUMN);
+  const textWidth = Math.max(width - margin.length, MIN_TEXT_WIDTH);
+  const body = checks.flatMap((check, index) => {
+    const [label, colour] = LABELS[check.result];
+    const twin = checks.slice(0, index).find(({ message }) => message === check.message);
+    const message = `${check.reason ? `${check.reason}: ` : ''}${twin && check.result !== 'not-needed' ? `as for ${twin.name}` : check.message}`;
+    const [first, ...rest] = wrap(message, textWidth);
+    const cure =
+      check.cure && !twin ? wrap(`Cure: ${check.cure}`, textWidth).map((line) => paint('bold', line)) : [];
+    return [
+      `  ${check.name.padEnd(COLUMN)}${paint(colour, label.padEnd(COLUMN))}${first}`,
+      ...[...rest, ...cure].map((line) => margin + line),
+    ];
+  });
+  const [summary, colour] = summarise(diagnosis);
+  return [
+    paint('bold', printable(`Pod ${namespace}/${name}${node ? ` on node ${node}` : ''}`)),
+    ...body,
+    ...wrap(summary, width).map((line) => paint(colour, line)),
+  ];
+}
+
+function summarise({ verdict, reason, checks }: Diagnosis): readonly [string, Colour] {
+  const having = (result: Check['result']): Check[] => checks.filter((check) => check.result === result);
+  if (verdict === 'unhealthy')
+    return [`Not healthy: ${reason}. Start with the cure under "${having('failed')[0]?.name}".`, 'red'];
+  if (verdict === 'unverified')
+    return [
+      `No fault found, but the redirect is not proved: ${counted(having('not-checked').length, 'check')} could not be made.`,
+      'yellow',
+    ];
+  const who = checks.some(({ name, result }) => name === 'connection' && result === 'passed')
+    ? "the pod's API traffic goes through its proxy"
+    : 'clients that honour KUBECONFIG go through the proxy';
+  const warnings = having('warning').length;
+  return [`Healthy${warnings > 0 ? `, with ${counted(warnings, 'warning')}` : ''}: ${who}.`, 'green'];
+}

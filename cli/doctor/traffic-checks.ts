@@ -1,0 +1,137 @@
+import type { Dial, Traffic } from '../../agent/inspect/protocol.ts';
+import { isUnknown } from '../installation.ts';
+import { counted } from '../terminal.ts';
+import { type Case, failed, listed, notChecked, notNeeded, type Outcome, passed } from './outcome.ts';
+
+// The links that real connections have tried.
+
+const NO_APP = notChecked({ unread: 'no app container is running, and the Pod gives no runAsUser' });
+const NO_LISTENER = notChecked({ unread: 'the proxy does not listen' });
+
+const ERRORS: Record<string, string> = {
+  ECONNREFUSED: 'refused',
+  ECONNRESET: 'reset',
+  ENETUNREACH: 'no route',
+  EHOSTUNREACH: 'no route',
+  DEPTH_ZERO_SELF_SIGNED_CERT: 'it is self-signed',
+  SELF_SIGNED_CERT_IN_CHAIN: 'another CA signed it',
+  UNABLE_TO_VERIFY_LEAF_SIGNATURE: 'another CA signed it',
+  CERT_HAS_EXPIRED: 'it has expired',
+};
+const plain = (code: string): string => (Object.hasOwn(ERRORS, code) && ERRORS[code]) || code;
+
+function withTraffic(check: (traffic: Traffic, it: Case) => Outcome): (it: Case) => Outcome {
+  return (it) => {
+    if (isUnknown(it.live)) return notChecked(it.live);
+    return isUnknown(it.live.traffic) ? notChecked(it.live.traffic) : check(it.live.traffic, it);
+  };
+}
+
+const isDeaf = ({ knocks }: Traffic): boolean => knocks.every(({ error }) => error);
+const isAtProxy = ({ arrivedAt }: Dial, { proxies }: Traffic): boolean =>
+  proxies.some((it) => it === arrivedAt);
+const wentElsewhere = (traffic: Traffic): Dial | undefined =>
+  traffic.dials.find((dial) => dial.arrivedAt !== undefined && !isAtProxy(dial, traffic));
+
+export const checkListener = withTraffic(({ knocks, listeners }) => {
+  const refused = knocks.find(({ error }) => error);
+  if (!refused?.error)
+    return passed(`the proxy accepts connections on ${listed(knocks.map(({ to }) => to))}`);
+  const others =
+    listeners.length > 0
+      ? `the pod listens on ${listed(listeners.map((it) => it.address))}`
+      : 'nothing listens in the pod';
+  return failed({
+    reason: 'ProxyNotListening',
+    message: `cannot connect to ${refused.to} (${plain(refused.error)}); ${others}`,
+  });
+});
+
+export const checkConnection = withTraffic((traffic, { intent }) => {
+  if (intent?.options.mode === 'kubeconfig')
+    return notNeeded('in kubeconfig mode the client itself dials the proxy');
+  const { dials } = traffic;
+  if (dials.length === 0) return NO_APP;
+  const stray = wentElsewhere(traffic);
+  if (stray) {
+    const where = stray.arrivedAt === stray.to ? 'went direct' : `arrived at ${stray.arrivedAt}`;
+    return failed({
+      reason: 'WentElsewhere',
+      message: `a connection as UID ${stray.uid} to ${stray.to} ${where}, not to the proxy`,
+    });
+  }
+  const broken = dials.find(({ error }) => error);
+  if (broken?.error)
+    return failed({
+      reason: 'ConnectionFailed',
+      message: `UID ${broken.uid} cannot connect to ${broken.to} (${plain(broken.error)})`,
+    });
+  if (!dials.every((dial) => isAtProxy(dial, traffic)))
+    return notChecked({ unread: 'it was closed before it could be traced' });
+  const each = (key: keyof Dial): string => listed(dials.flatMap((dial) => dial[key] ?? []));
+  return passed(`as UID ${each('uid')} to ${each('to')}: arrives at ${each('arrivedAt')}`);
+});
+
+export const checkUpstream = withTraffic((traffic) => {
+  const { wayOut, handshakes, excludedUids } = traffic;
+  const relayed = wentElsewhere(traffic) ? [] : handshakes;
+  // A 401 or a 403 is the apiserver's answer too. A proxy that has none gives a 5xx.
+  const answered = relayed.find(({ status = 500 }) => status < 500);
+  if (answered) return passed(`GET /version through the proxy is answered (HTTP ${answered.status})`);
+  if (wayOut && (isAtProxy(wayOut, traffic) || !excludedUids.includes(wayOut.uid)) && !isDeaf(traffic)) {
+    const message = `the proxy runs as UID ${wayOut.uid}, but the rules exclude ${listed(excludedUids)}, so its own connections come back to it`;
+    if (isAtProxy(wayOut, traffic) || traffic.dials.length > 0)
+      return failed({ reason: 'ProxyLoops', message });
+  }
+  if (isDeaf(traffic)) return NO_LISTENER;
+  if (wayOut?.error)
+    return failed({
+      reason: 'ApiserverUnreachable',
+      message: `the proxy's UID ${wayOut.uid} cannot connect to ${wayOut.to} (${plain(wayOut.error)})`,
+    });
+  const mute = relayed.find(({ outcome }) => outcome !== 'not-tls');
+  if (!mute) return notChecked({ unread: 'no request could be sent through the proxy' });
+  const what = mute.status
+    ? `answers GET /version with HTTP ${mute.status}`
+    : 'accepts a connection, but gives no answer';
+  return failed({ reason: 'ProxyNotRelaying', message: `the proxy ${what}` });
+});
+
+export const checkTls = withTraffic((traffic) => {
+  const { handshakes } = traffic;
+  if (handshakes.length === 0) return NO_APP;
+  if (isDeaf(traffic)) return NO_LISTENER;
+  if (wentElsewhere(traffic)) return notChecked({ unread: 'the connection did not reach the proxy' });
+  const bad = handshakes.find(({ outcome }) => outcome === 'untrusted' || outcome === 'not-tls');
+  if (bad) {
+    const message =
+      bad.outcome === 'not-tls'
+        ? `the proxy does not speak TLS, as clients of ${bad.to} do (${bad.detail})`
+        : `the ca.crt of container ${bad.container} rejects the certificate at ${bad.to}: ${plain(bad.detail)}`;
+    return failed({ reason: 'TlsFailed', message });
+  }
+  const verified = handshakes.filter(({ outcome }) => outcome === 'verified');
+  // A container with no service account has no ca.crt, and is no client of the API.
+  const open = handshakes.find(
+    (it) => it.outcome !== 'verified' && (verified.length === 0 || it.detail !== 'ENOENT'),
+  );
+  if (!open)
+    return passed(
+      `the certificate is trusted by the ca.crt of ${listed(verified.map((it) => it.container))}`,
+    );
+  const cause =
+    open.outcome === 'no-ca'
+      ? `cannot read the ca.crt of container ${open.container}`
+      : 'the handshake got no answer';
+  return notChecked({ unread: `${cause} (${plain(open.detail)})` });
+});
+
+export const checkDirectFlows = withTraffic(({ directFlows }) => {
+  if (isUnknown(directFlows)) return notChecked(directFlows);
+  if (directFlows.length === 0) return passed('no open connection bypasses the proxy');
+  const flows = listed(directFlows.map(({ to, localPort }) => `from port ${localPort} to ${to}`));
+  return failed({
+    reason: 'DirectConnections',
+    message: `${counted(directFlows.length, 'open connection')} past the proxy: ${flows}`,
+  });
+});

@@ -1,0 +1,165 @@
+import * as v from 'valibot';
+import type { Api } from '../lib/kube/api.ts';
+import { type ClusterFacts, fetchClusterFacts } from '../lib/kube/cluster-facts.ts';
+import { listCollection } from '../lib/kube/list.ts';
+import { parseSettings, type Settings } from '../lib/policy/settings.ts';
+import { InputError, messageOf } from '../lib/rules/errors.ts';
+import { hasStatus } from './cluster.ts';
+
+/** Stands for what the caller could not read, and says why. */
+export interface Unknown {
+  readonly unread: string;
+}
+
+export function isUnknown(value: unknown): value is Unknown {
+  return typeof value === 'object' && value !== null && 'unread' in value;
+}
+
+export async function orUnknown<T>(what: string, reading: Promise<T>): Promise<T | Unknown> {
+  return reading.catch((error: unknown) => {
+    if (error instanceof InputError) throw error;
+    return {
+      unread: hasStatus(error, 403) ? `you may not read ${what}` : `cannot read ${what}: ${messageOf(error)}`,
+    };
+  });
+}
+
+/** A pod of the agent or the webhook. */
+export interface Component {
+  readonly namespace: string;
+  readonly name: string;
+  readonly node: string | undefined;
+  readonly isRunning: boolean;
+  readonly isReady: boolean;
+  readonly metricsPort: number;
+}
+
+export interface Components {
+  /** Undefined where kube-detour is not installed. */
+  readonly namespace: string | undefined;
+  readonly agents: readonly Component[];
+  readonly webhooks: readonly Component[];
+}
+
+export interface Installation {
+  readonly components: Components | Unknown;
+  readonly settings: Settings | Unknown;
+  readonly facts: ClusterFacts | Unknown;
+}
+
+const USUAL_NAMESPACE = 'kube-detour';
+const USUAL_METRICS_PORT = 15446;
+const selector = (component: string): string =>
+  `app.kubernetes.io/name=kube-detour,app.kubernetes.io/component=${component}`;
+
+const Metadata = v.object({ namespace: v.string(), name: v.string() });
+type Metadata = v.InferOutput<typeof Metadata>;
+const DaemonSet = v.object({
+  metadata: Metadata,
+  spec: v.object({ template: v.object({ spec: v.object({ hostPID: v.optional(v.boolean()) }) }) }),
+});
+const ConfigMap = v.object({ data: v.object({ 'settings.json': v.pipe(v.string(), v.parseJson()) }) });
+const ComponentPod = v.object({
+  metadata: v.object({ ...Metadata.entries, deletionTimestamp: v.optional(v.string()) }),
+  spec: v.object({
+    nodeName: v.optional(v.string()),
+    containers: v.array(
+      v.object({
+        ports: v.optional(v.array(v.object({ name: v.optional(v.string()), containerPort: v.number() })), []),
+      }),
+    ),
+  }),
+  status: v.object({
+    conditions: v.optional(v.array(v.object({ type: v.string(), status: v.string() })), []),
+    containerStatuses: v.optional(
+      v.array(v.object({ state: v.object({ running: v.optional(v.object({})) }) })),
+      [],
+    ),
+  }),
+});
+
+/** As much as the caller may see of kube-detour itself. */
+export async function findInstallation(api: Api, namespace: string | undefined): Promise<Installation> {
+  const [facts, daemonSet] = await Promise.all([
+    orUnknown("the apiserver's Service", fetchClusterFacts(api)),
+    orUnknown("kube-detour's own objects", findDaemonSet(api, namespace)),
+  ]);
+  if (isUnknown(daemonSet)) return { facts, components: daemonSet, settings: daemonSet };
+  if (!daemonSet) {
+    const components = { namespace: undefined, agents: [], webhooks: [] };
+    return { facts, components, settings: { unread: 'kube-detour is not installed' } };
+  }
+  const [components, settings] = await Promise.all([
+    orUnknown("kube-detour's own pods", listComponents(api, daemonSet.namespace)),
+    orUnknown("kube-detour's settings", readSettings(api, daemonSet)),
+  ]);
+  return { facts, components, settings };
+}
+
+export function agentOn({ agents }: Components, node: string | undefined): Component | undefined {
+  const there = agents.filter((agent) => agent.node !== undefined && agent.node === node);
+  return there.find(({ isReady }) => isReady) ?? there.find(({ isRunning }) => isRunning) ?? there[0];
+}
+
+async function findDaemonSet(api: Api, chosen: string | undefined): Promise<Metadata | undefined> {
+  const list = async (scope: string): Promise<Metadata[]> =>
+    (
+      await listCollection(api, {
+        path: `/apis/apps/v1${scope}/daemonsets`,
+        labelSelector: selector('agent'),
+      })
+    ).items
+      .map((item) => v.parse(DaemonSet, item))
+      .filter(({ spec }) => spec.template.spec.hostPID)
+      .map(({ metadata }) => metadata);
+  if (chosen !== undefined) return (await list(`/namespaces/${chosen}`))[0];
+  const found = await list('').catch(async (error: unknown) => {
+    const usual = hasStatus(error, 403) ? await list(`/namespaces/${USUAL_NAMESPACE}`) : [];
+    if (usual.length === 0) throw error;
+    return usual;
+  });
+  // Anybody can put our labels on a DaemonSet, and its answers would be believed.
+  const namespaces = [...new Set(found.map(({ namespace }) => namespace))];
+  if (namespaces.length > 1)
+    throw new InputError(
+      `there are agents in ${namespaces.join(' and ')}: choose one with --agent-namespace`,
+    );
+  return found[0];
+}
+
+async function listComponents(api: Api, namespace: string): Promise<Components> {
+  const list = async (component: string): Promise<Component[]> =>
+    (
+      await listCollection(api, {
+        path: `/api/v1/namespaces/${namespace}/pods`,
+        labelSelector: selector(component),
+      })
+    ).items.map(parseComponent);
+  const [agents, webhooks] = await Promise.all([list('agent'), list('webhook')]);
+  return { namespace, agents, webhooks };
+}
+
+export function parseComponent(raw: unknown): Component {
+  const { metadata, spec, status } = v.parse(ComponentPod, raw);
+  const port = spec.containers.flatMap(({ ports }) => ports).find(({ name }) => name === 'metrics');
+  return {
+    namespace: metadata.namespace,
+    name: metadata.name,
+    node: spec.nodeName,
+    isRunning: status.containerStatuses.some(({ state }) => state.running),
+    isReady:
+      !metadata.deletionTimestamp &&
+      status.conditions.some((it) => it.type === 'Ready' && it.status === 'True'),
+    metricsPort: port?.containerPort ?? USUAL_METRICS_PORT,
+  };
+}
+
+async function readSettings(api: Api, { namespace, name }: Metadata): Promise<Settings> {
+  const raw = await api.request({ path: `/api/v1/namespaces/${namespace}/configmaps/${name}` });
+  try {
+    return parseSettings(v.parse(ConfigMap, raw).data['settings.json']);
+  } catch (error) {
+    // Not the caller's mistake: a later release may have more settings.
+    throw new Error(messageOf(error));
+  }
+}

@@ -1,0 +1,116 @@
+import type { CountedChain, Listing } from '../../agent/inspect/protocol.ts';
+import type { Backend } from '../../lib/rules/backend.ts';
+import type { Chain } from '../../lib/rules/chain.ts';
+import { formatEndpoint } from '../../lib/rules/endpoint.ts';
+import { iptablesNft } from '../../lib/rules/iptables.ts';
+import { INFO_CHAIN, nftables } from '../../lib/rules/nftables.ts';
+import type { Redirect } from '../../lib/rules/redirect.ts';
+import { printable } from '../printable.ts';
+
+type CountedRule = CountedChain['rules'][number];
+
+const BUILT_IN = /^(INPUT|OUTPUT|FORWARD|PREROUTING|POSTROUTING)$/;
+const TARGET = /(?:-d|daddr) ([\da-f.:]+)\S* (?:-p tcp -m tcp --|tcp )dport (\d+) .*?\b(dnat|reject)\b/i;
+
+/** Valid input for iptables-restore, which takes no IPv6: that is in comments. */
+export function asIptablesSave(listing: Listing): string[] {
+  const chains = inTermsOf(iptablesNft, listing);
+  const lines = [...new Set(chains.map(({ table }) => table))].sort(natFirst).flatMap((table) => {
+    const own = chains.filter((chain) => chain.table === table);
+    const block = [
+      `*${table.split(' ')[1]}`,
+      ...own.map(({ name }) => `:${name} ${BUILT_IN.test(name) ? 'ACCEPT' : '-'} [0:0]`),
+      ...own.flatMap(({ name, rules }) =>
+        rules.map(
+          ({ rule, counter }) =>
+            `${counter ? `[${counter.packets}:${counter.bytes}] ` : ''}-A ${name} ${rule}`,
+        ),
+      ),
+      'COMMIT',
+    ];
+    return table.startsWith('ip6') ? block.map((line) => `#ip6 ${line}`) : block;
+  });
+  return [...notes(listing, iptablesNft), ...lines].map(printable);
+}
+
+export function asNft(listing: Listing): string[] {
+  const chains = inTermsOf(nftables, listing);
+  const spell = ({ rule, counter }: CountedRule): string =>
+    counter ? rule.replace(/\bcounter\b/, `counter packets ${counter.packets} bytes ${counter.bytes}`) : rule;
+  // Whatever else the table holds is listed as a chain whose name has a space in it.
+  const body = chains.flatMap(({ name, rules }) =>
+    name.includes(' ')
+      ? [`  # ${name}`]
+      : [`  chain ${name} {`, ...rules.map((rule) => `    ${spell(rule)}`), '  }'],
+  );
+  return [
+    ...notes(listing, nftables),
+    ...(chains[0] ? [`table ${chains[0].table} {`, ...body, '}'] : []),
+  ].map(printable);
+}
+
+export function asObject(listing: Listing): object {
+  const redirect = redirectOf(listing);
+  const counters = countersOf(listing);
+  return {
+    backend: listing.backend,
+    routes: (redirect?.routes ?? []).map(({ apiserver, proxy }) => ({
+      apiserver: formatEndpoint(apiserver),
+      proxy: formatEndpoint(proxy),
+      redirected: counters.get(`${apiserver.ip} ${apiserver.port} dnat`) ?? null,
+      reset: counters.get(`${apiserver.ip} ${apiserver.port} reject`) ?? null,
+    })),
+    excludedUids: redirect?.excludedUids ?? [],
+    edits: listing.edits,
+    chains: listing.chains,
+  };
+}
+
+function natFirst(a: string, b: string): number {
+  const rank = (table: string): number =>
+    (table.startsWith('ip6') ? 2 : 0) + (table.endsWith(' nat') ? 0 : 1);
+  return rank(a) - rank(b);
+}
+
+function isNative({ backend }: Listing, language: Backend): boolean {
+  return (backend === 'nftables') === (language === nftables);
+}
+
+function notes(listing: Listing, language: Backend): string[] {
+  const translated = isNative(listing, language)
+    ? ''
+    : `, translated; -o ${language === nftables ? 'iptables-save' : 'nft'} shows them as they are`;
+  return [`# Backend ${listing.backend}${translated}`, ...listing.edits.map((edit) => `# EDITED: ${edit}`)];
+}
+
+/** The kernel's own rules, or else those that would spell the same Redirect, with the kernel's counters. */
+function inTermsOf(language: Backend, listing: Listing): CountedChain[] {
+  if (isNative(listing, language)) return listing.chains;
+  const redirect = redirectOf(listing);
+  const counters = countersOf(listing);
+  return (redirect ? language.render(redirect) : [])
+    .filter(({ name }) => name !== INFO_CHAIN)
+    .map(({ table, name, rules }) => ({
+      table,
+      name,
+      rules: rules.map((rule) => ({
+        rule: rule.replace(/^rule \d+: /, ''),
+        counter: counters.get(purposeOf(rule)),
+      })),
+    }));
+}
+
+function redirectOf({ backend, chains }: Listing): Redirect | undefined {
+  const bare = chains.map((chain): Chain => ({ ...chain, rules: chain.rules.map(({ rule }) => rule) }));
+  return (backend === 'nftables' ? nftables : iptablesNft).parse(bare);
+}
+
+function countersOf({ chains }: Listing): Map<string, CountedRule['counter']> {
+  const rules = chains.flatMap((chain) => chain.rules).filter(({ rule }) => purposeOf(rule) !== '');
+  return new Map(rules.map(({ rule, counter }) => [purposeOf(rule), counter]));
+}
+
+/** The same for a route's rule in either language, such as `10.96.0.1 443 dnat`. */
+function purposeOf(rule: string): string {
+  return TARGET.exec(rule)?.slice(1).join(' ').toLowerCase() ?? '';
+}

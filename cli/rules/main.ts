@@ -1,0 +1,48 @@
+import { hasFinished, parsePod } from '../../lib/policy/pod.ts';
+import { NODE_LABEL } from '../../lib/policy/reasons.ts';
+import { openCluster } from '../cluster.ts';
+import type { ClusterFlags } from '../commands/cluster-flags.ts';
+import { inspect } from '../inspector.ts';
+import { agentOn, findInstallation, isUnknown } from '../installation.ts';
+import { print, serialise } from '../terminal.ts';
+import { findPods, parseReference } from '../workloads.ts';
+import { asIptablesSave, asNft, asObject } from './formats.ts';
+
+export interface RulesFlags extends ClusterFlags {
+  readonly output: 'iptables-save' | 'nft' | 'json';
+}
+
+export async function runRules(target: string, flags: RulesFlags): Promise<void> {
+  const reference = parseReference(target);
+  const api = openCluster(flags);
+  const [[raw], { components }] = await Promise.all([
+    findPods(api, reference),
+    findInstallation(api, flags.agentNamespace),
+  ]);
+  const pod = parsePod(raw);
+  const { namespace, name } = pod.metadata;
+  const node = pod.spec.nodeName;
+  if (node === undefined || hasFinished(pod))
+    throw new Error(
+      `pod ${name} is not running, so it has no rules: see \`kubectl describe pod ${name} -n ${namespace}\``,
+    );
+  if (isUnknown(components))
+    throw new Error(
+      `rules are read through the agent, and ${components.unread}: ask an administrator, or pass --agent-namespace`,
+    );
+  const agent = agentOn(components, node);
+  if (!agent?.isRunning) {
+    const start = agent
+      ? `see why ${agent.name} is down`
+      : `${components.namespace ? '' : 'install kube-detour and '}label the node ${NODE_LABEL}=true`;
+    throw new Error(
+      `no agent runs on node ${node} to read the rules: ${start}, or run \`nft list ruleset\` through \`kubectl debug --profile=netadmin\``,
+    );
+  }
+
+  const listings = await inspect(api, agent, { action: 'list', pod });
+  if (flags.output === 'json')
+    return print(serialise({ namespace, name, node, backends: listings.map(asObject) }, 'json'));
+  const title = `# kube-detour ${listings.length > 0 ? 'rules' : 'has no rules'} in pod ${namespace}/${name} on node ${node}`;
+  print([title, ...listings.flatMap(flags.output === 'nft' ? asNft : asIptablesSave)]);
+}

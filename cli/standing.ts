@@ -1,0 +1,61 @@
+import type { Finding } from '../lib/policy/findings.ts';
+import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+import { hasFinished, type Pod } from '../lib/policy/pod.ts';
+import { REASONS } from '../lib/policy/reasons.ts';
+import { type Assessment, reportOf } from './assessment.ts';
+import { agentOn, type Installation, isUnknown } from './installation.ts';
+
+/** How a pod stands, by the API alone. */
+export interface Standing extends Finding {
+  /** Whether this repeats a condition that may be stale, as the caller cannot see if an agent runs. */
+  readonly isHearsay: boolean;
+}
+
+export function standingOf(pod: Pod, assessment: Assessment, { components }: Installation): Standing {
+  const certain = (finding: Finding): Standing => ({ ...finding, isHearsay: false });
+  const { verdict, intent, selection } = assessment;
+  const node = pod.spec.nodeName;
+  const report = reportOf(pod);
+  if (hasFinished(pod))
+    return certain({ reason: 'PodFinished', message: `its phase is ${pod.status.phase}` });
+  const fault = findNotInjected(assessment) ?? findInitFailure(pod, assessment);
+  if (fault) return certain(fault);
+  if (verdict && ['refused', 'kubeconfig'].includes(REASONS[verdict.reason])) return certain(verdict);
+  if (node === undefined) return certain({ reason: 'NotScheduled', message: 'the pod is on no node yet' });
+
+  const agent = isUnknown(components) ? undefined : agentOn(components, node);
+  if (report && (agent?.isReady || isUnknown(components))) return { ...report, isHearsay: !agent };
+  const isWaiting = verdict !== undefined && REASONS[verdict.reason] === 'waiting';
+  if (isWaiting && (intent?.writer || agent?.isReady)) return certain(verdict);
+  const stale = report ? `; its condition (${report.reason}) is left from an earlier agent` : '';
+  if (intent?.writer && !agent?.isReady)
+    return certain({
+      reason: 'Unverified',
+      message: `init wrote the rules, and no agent vouches for them${stale}`,
+    });
+  if (agent?.isReady || isUnknown(components))
+    return certain({ reason: 'NotReported', message: 'no agent has reported on the pod' });
+  const loss = selection === 'off' ? 'remove old rules' : 'write or mend the rules';
+  return certain({ reason: 'NoAgent', message: `node ${node} has no ready agent to ${loss}${stale}` });
+}
+
+/** The pod asks for something that only the webhook can give, and did not get it. */
+export function findNotInjected({ intent, verdict }: Assessment): Finding | undefined {
+  if (intent?.source !== 'annotations') return undefined;
+  const lacksProxy =
+    verdict?.reason === 'ProxyMissing' && intent.options.proxyContainer === BUILTIN_CONTAINER;
+  if (!lacksProxy && !intent.restartRequired) return undefined;
+  const lack = lacksProxy ? 'proxy' : 'KUBECONFIG';
+  return {
+    reason: 'NotInjected',
+    message: `the webhook did not see the annotations when the pod was made, so it has no ${lack}`,
+  };
+}
+
+export function findInitFailure({ status }: Pod, { intent }: Assessment): Finding | undefined {
+  const init = status.initContainerStatuses.find(({ name }) => name === intent?.writer?.container);
+  const exitCode = (init?.state?.terminated ?? init?.lastState?.terminated)?.exitCode;
+  return exitCode
+    ? { reason: 'InitFailed', message: `init container ${init?.name} exited with ${exitCode}` }
+    : undefined;
+}

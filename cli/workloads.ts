@@ -1,0 +1,93 @@
+import * as v from 'valibot';
+import type { Api } from '../lib/kube/api.ts';
+import { listCollection } from '../lib/kube/list.ts';
+import { hasFinished, parsePod } from '../lib/policy/pod.ts';
+import { InputError, quoted } from '../lib/rules/errors.ts';
+import { checkName, hasStatus } from './cluster.ts';
+
+interface Kind {
+  readonly name: string;
+  readonly short: string;
+  readonly group: string;
+  /** The kind of the objects that it owns. */
+  readonly child?: Kind;
+}
+
+const POD: Kind = { name: 'pod', short: 'po', group: '/api/v1' };
+const REPLICA_SET: Kind = { name: 'replicaset', short: 'rs', group: '/apis/apps/v1', child: POD };
+const JOB: Kind = { name: 'job', short: 'job', group: '/apis/batch/v1', child: POD };
+const KINDS: readonly Kind[] = [
+  POD,
+  { name: 'deployment', short: 'deploy', group: '/apis/apps/v1', child: REPLICA_SET },
+  { name: 'statefulset', short: 'sts', group: '/apis/apps/v1', child: POD },
+  { name: 'daemonset', short: 'ds', group: '/apis/apps/v1', child: POD },
+  REPLICA_SET,
+  { name: 'replicationcontroller', short: 'rc', group: '/api/v1', child: POD },
+  JOB,
+  { name: 'cronjob', short: 'cj', group: '/apis/batch/v1', child: JOB },
+];
+
+const Stored = v.object({
+  metadata: v.object({
+    uid: v.string(),
+    ownerReferences: v.nullish(v.array(v.object({ uid: v.string() })), []),
+  }),
+  spec: v.object({
+    selector: v.nullish(v.object({ matchLabels: v.nullish(v.record(v.string(), v.string())) })),
+  }),
+  status: v.nullish(
+    v.object({
+      conditions: v.nullish(v.array(v.object({ type: v.string(), message: v.optional(v.string()) }))),
+    }),
+  ),
+});
+
+export interface Reference {
+  readonly kind: Kind;
+  readonly name: string;
+}
+
+/** Reads `NAME` or `KIND/NAME`, with the kind spelt in any way that kubectl takes. */
+export function parseReference(text: string): Reference {
+  const [, type = 'pod', name = ''] = /^(?:([^/]*)\/)?(.*)$/s.exec(text) ?? [];
+  const word = type.toLowerCase().replace(/\.(v1\.)?(apps|batch)$/, '');
+  const kind = KINDS.find((it) => [it.name, `${it.name}s`, it.short].includes(word));
+  if (!kind) throw new InputError(`${quoted(type)} is not one of ${KINDS.map((it) => it.name).join(', ')}`);
+  return { kind, name: checkName(kind.name, name) };
+}
+
+/** The live Pods, as the API holds them: a template lacks what webhooks inject. There is at least one. */
+export async function findPods(api: Api, { kind, name }: Reference): Promise<unknown[]> {
+  const pathOf = (it: Kind): string => `${it.group}/namespaces/${api.namespace}/${it.name}s`;
+  const where = `${kind.name} ${name} in namespace ${api.namespace}`;
+  const raw = await api.request({ path: `${pathOf(kind)}/${name}` }).catch((error: unknown) => {
+    if (!hasStatus(error, 404)) throw error;
+    throw new Error(
+      `there is no ${where}: check the name with \`kubectl get ${kind.name}s -n ${api.namespace}\`, or pass -n`,
+    );
+  });
+  if (kind === POD) return [raw];
+
+  const { spec, status } = v.parse(Stored, raw);
+  // The labels only shorten the lists. Ownership decides.
+  const labelSelector = Object.entries(spec.selector?.matchLabels ?? {})
+    .map((pair) => pair.join('='))
+    .join(',');
+  let owners = [raw];
+  for (let child = kind.child; child; child = child.child) {
+    const uids = new Set(owners.map((owner) => v.parse(Stored, owner).metadata.uid));
+    const { items } = await listCollection(api, { path: pathOf(child), labelSelector });
+    owners = items.filter((item) =>
+      v.parse(Stored, item).metadata.ownerReferences.some(({ uid }) => uids.has(uid)),
+    );
+  }
+  const live = owners.filter((item) => {
+    const pod = parsePod(item);
+    return !hasFinished(pod) && !pod.metadata.deletionTimestamp;
+  });
+  if (live.length > 0) return live;
+  const refusal = status?.conditions?.find(({ type }) => type === 'ReplicaFailure')?.message;
+  throw new Error(
+    `${where} has no live pods: ${refusal ?? `see \`kubectl describe ${kind.name} ${name} -n ${api.namespace}\``}`,
+  );
+}

@@ -1,0 +1,46 @@
+import { REASONS } from './reasons.ts';
+
+/**
+ * The reasons that only `status` and `doctor` give, as no agent could: with the state that each implies. They
+ * never appear in a Pod's condition, in Events or in metrics.
+ */
+export const FINDINGS = {
+  NotEnabled: 'off',
+  PodFinished: 'off',
+  NotScheduled: 'waiting',
+  NotReported: 'waiting',
+  Unverified: 'unverified',
+  NotInjected: 'refused',
+  InitFailed: 'failed',
+  NotInstalled: 'failed',
+  NodeNotLabelled: 'failed',
+  NoAgent: 'failed',
+  NriInactive: 'redirected',
+  RulesMissing: 'failed',
+  RulesDiffer: 'failed',
+  RulesLeftOver: 'failed',
+  ProxyNotListening: 'failed',
+  ConnectionFailed: 'failed',
+  WentElsewhere: 'failed',
+  ProxyLoops: 'failed',
+  ApiserverUnreachable: 'failed',
+  ProxyNotRelaying: 'failed',
+  TlsFailed: 'failed',
+  HttpsProxy: 'failed',
+  ServiceHostUncovered: 'failed',
+  KubeconfigUnset: 'failed',
+  DirectConnections: 'failed',
+} as const;
+
+export const ALL_REASONS = { ...REASONS, ...FINDINGS };
+export type AnyReason = keyof typeof ALL_REASONS;
+
+export interface Finding {
+  readonly reason: AnyReason;
+  readonly message: string;
+}
+
+/** An agent may be of a later release, and know more reasons. */
+export function isKnownReason(reason: string | undefined): reason is AnyReason {
+  return reason !== undefined && Object.hasOwn(ALL_REASONS, reason);
+}
