@@ -62,7 +62,10 @@ export function createController({ config, api, log, open, staleness }: Controll
   });
   const enqueue = ({ pod }: TrackedPod, urgent = false): Promise<void> =>
     queue.add(pod.metadata.uid, { urgent });
-  const store = createPodStore((uid) => void queue.add(uid));
+  const store = createPodStore({
+    onChange: (uid) => void queue.add(uid),
+    onCondition: (tracked) => void reporter.recheck(tracked),
+  });
   const pods = store.byUid;
   const metrics = createMetrics(pods, staleness);
   const reporter = createReporter({ api, nodeName: config.nodeName, pods, log });

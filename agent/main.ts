@@ -1,5 +1,6 @@
 import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { setFlagsFromString } from 'node:v8';
 import { serveHealth } from '../lib/health-server.ts';
 import { type Api, connect } from '../lib/kube/api.ts';
 import { watchClusterFacts } from '../lib/kube/cluster-facts.ts';
@@ -18,8 +19,12 @@ import { startNriPlugin } from './nri/plugin.ts';
 /** Inside the kubelet's grace period of 30 s. */
 const LEAVE_MS = 20_000;
 
+/** The agent's time goes to the kernel, so V8's speed-ups buy it nothing, and they would cost every node a third more memory. */
+const SMALL_HEAP = ['--semi-space-growth-factor=1', '--optimize-for-size', '--no-opt'];
+
 /** Runs until SIGTERM. */
 export async function runAgent(config: AgentConfig): Promise<void> {
+  for (const flag of SMALL_HEAP) setFlagsFromString(flag);
   const { nodeName, settings } = config;
   const log = createLogger(config.logLevel);
   const api = connect({ kubeconfig: config.kubeconfig });

@@ -11,8 +11,16 @@ export interface PodStore {
   keepOnly(uids: ReadonlySet<string>): void;
 }
 
-/** `onChange` is called after a pod is added, changed or removed. */
-export function createPodStore(onChange: (uid: string) => void): PodStore {
+export interface PodListeners {
+  /** A pod was added, changed or removed. */
+  readonly onChange: (uid: string) => void;
+  /** Only our condition changed, most often by our own write. */
+  readonly onCondition: (tracked: TrackedPod) => void;
+}
+
+const withoutCondition = (pod: Pod): Pod => ({ ...pod, status: { ...pod.status, conditions: [] } });
+
+export function createPodStore({ onChange, onCondition }: PodListeners): PodStore {
   const byUid = new Map<string, TrackedPod>();
   let hostIPs: Pod['status']['hostIPs'] = [];
 
@@ -26,7 +34,14 @@ export function createPodStore(onChange: (uid: string) => void): PodStore {
     const pod = { ...given, status: { ...given.status, hostIPs } };
     const { uid } = pod.metadata;
     const tracked = byUid.get(uid);
-    if (tracked?.isStale === rest.isStale && isDeepStrictEqual(tracked.pod, pod)) return;
+    if (
+      tracked?.isStale === rest.isStale &&
+      isDeepStrictEqual(withoutCondition(tracked.pod), withoutCondition(pod))
+    ) {
+      tracked.pod = pod;
+      onCondition(tracked);
+      return;
+    }
     byUid.set(uid, Object.assign(tracked ?? {}, { pod, changedAt: performance.now(), ...rest }));
     onChange(uid);
   }

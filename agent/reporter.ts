@@ -24,6 +24,8 @@ export interface Repaired {
 export interface Reporter {
   /** Brings the Pod's condition in line with its verdict. Resolves once that has been tried. */
   report(tracked: TrackedPod, repair?: Repaired): Promise<void>;
+  /** The same, after a change to the condition, for a pod that has been reported. */
+  recheck(tracked: TrackedPod): Promise<void>;
 }
 
 interface Outbox {
@@ -101,6 +103,7 @@ export function createReporter({ api, nodeName, pods, log }: ReporterOptions): R
   });
 
   return {
+    recheck: ({ pod }) => queue.add(pod.metadata.uid),
     async report(tracked, repair): Promise<void> {
       if (!tracked.verdict && tracked.pod.status.conditions.length === 0 && !outboxes.has(tracked)) return;
       const outbox = outboxes.get(tracked) ?? { notices: [] };
