@@ -7,6 +7,7 @@ import { addAgentCommand } from './commands/agent.ts';
 import { addCleanupCommand } from './commands/cleanup.ts';
 import { commandFirst, examples } from './commands/cluster-flags.ts';
 import { addDoctorCommand } from './commands/doctor.ts';
+import { addInjectCommand } from './commands/inject.ts';
 import { addInspectCommand } from './commands/inspect.ts';
 import { addProxyCommand } from './commands/proxy.ts';
 import { addRulesCommand } from './commands/rules.ts';
@@ -35,6 +36,7 @@ addCleanupCommand(program);
 addInspectCommand(program);
 program.helpCommand(true).commandsGroup('Commands that run in the cluster:');
 addAgentCommand(program);
+addInjectCommand(program);
 addProxyCommand(program);
 addWebhookCommand(program);
 program.addHelpText(

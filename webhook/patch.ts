@@ -48,7 +48,7 @@ function withinList(before: unknown[], after: unknown[], path: string): Addition
   return kept === before.length ? patch : undefined;
 }
 
-function identity(item: unknown): unknown {
+export function identity(item: unknown): unknown {
   return isObject(item) ? (item.mountPath ?? item.name) : item;
 }
 

@@ -1,0 +1,38 @@
+import { PREFIX } from '../../lib/policy/reasons.ts';
+import { InputError, quoted } from '../../lib/rules/errors.ts';
+import { configFromValues } from '../config.ts';
+import { injectManifest } from './manifest.ts';
+import { readSource } from './source.ts';
+import { configFromSource } from './values.ts';
+
+export interface InjectFlags {
+  readonly filename: string;
+  readonly values?: string;
+  readonly image?: string;
+}
+
+/** Prints nothing unless the whole file could be injected. */
+export async function runInject({ filename, values, image }: InjectFlags): Promise<void> {
+  if (filename === '-' && values === '-')
+    throw new InputError('only one of --filename and --values can be "-"');
+  if (image !== undefined && !/^\w[\w.:/@[\]-]*\w$/.test(image)) {
+    throw new InputError(
+      `--image: ${quoted(image)} is not an image, such as registry.example.com/kube-detour:1.0`,
+    );
+  }
+  const config =
+    values === undefined ? configFromValues({}, image) : configFromSource(await readSource(values), image);
+  const source = await readSource(filename);
+  const { text, injected, warnings } = injectManifest(source, config);
+
+  const warn = (message: string): boolean => process.stderr.write(`kube-detour: warning: ${message}\n`);
+  for (const warning of warnings) warn(warning);
+  if (injected === 0) {
+    warn(`${source.name}: nothing was injected, as no pod has the annotation ${PREFIX}enabled: "true"`);
+  } else if (image === undefined && config.image === configFromValues({}).image) {
+    warn(
+      `the image is ${config.image}, which nodes cannot pull: give --image, or image.repository in --values`,
+    );
+  }
+  process.stdout.write(text);
+}

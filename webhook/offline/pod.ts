@@ -1,0 +1,41 @@
+import { applyPatch } from 'rfc6902';
+import { readAnnotations } from '../../lib/policy/annotations.ts';
+import { parsePod } from '../../lib/policy/pod.ts';
+import { InputError } from '../../lib/rules/errors.ts';
+import type { Config } from '../config.ts';
+import { wasInjected, withoutInjection } from '../earlier-injection.ts';
+import { inject } from '../injector.ts';
+import { judge } from '../judge.ts';
+import { type Addition, additions } from '../patch.ts';
+import type { Facts } from '../plan.ts';
+import { asRawPod } from '../raw-pod.ts';
+import { type Members, membersAt } from './tree.ts';
+
+export interface Outcome {
+  readonly isInjected: boolean;
+  readonly warnings: readonly string[];
+}
+
+const NO_CLUSTER: Facts = { apiservers: [], runtimeHandlers: {} };
+
+/** Does to a Pod or a pod template, in place, what admission would. Throws InputError where that would refuse it. */
+export function admit(pod: Members, kind: string, namespace: unknown, config: Config): Outcome {
+  const asCreated = (): Members => ({ ...pod, metadata: { ...membersAt(pod, ['metadata']), namespace } });
+  const isInjected = readAnnotations(parsePod(pod).metadata.annotations, config.settings).kind === 'on';
+  const raw = asRawPod(pod);
+  const hasLeft = !isInjected && wasInjected(raw);
+  apply(
+    pod,
+    hasLeft ? additions(raw, withoutInjection(raw)) : inject(asCreated(), config, NO_CLUSTER, kind).patch,
+  );
+  const judgement = judge(asCreated(), config, NO_CLUSTER, kind);
+  if ('refusal' in judgement) throw new InputError(judgement.refusal);
+  const removal = hasLeft ? ['it no longer opts in, so what was injected is removed'] : [];
+  return { isInjected, warnings: [...judgement.warnings, ...removal] };
+}
+
+function apply(pod: Members, patch: readonly Addition[]): void {
+  // As on its way to an apiserver, the patch loses its undefined members.
+  const failure = applyPatch(pod, JSON.parse(JSON.stringify(patch)) as Addition[]).find(Boolean);
+  if (failure) throw failure;
+}

@@ -1,0 +1,32 @@
+import chartSchema from '../../deploy/chart/values.schema.json' with { type: 'json' };
+import { InputError } from '../../lib/rules/errors.ts';
+import { type Config, configFromValues } from '../config.ts';
+import { parseDocuments } from './documents.ts';
+import type { Source } from './source.ts';
+import { isMembers, type Members } from './tree.ts';
+
+/** From a Helm values file. `image` is a whole reference, and overrides it. */
+export function configFromSource(source: Source, image: string | undefined): Config {
+  const [parsed, second] = parseDocuments(source);
+  if (second)
+    throw new InputError(`${second.placeOf([])}: a values file holds one document, and this is a second`);
+  if (!parsed) return configFromValues({}, image);
+  try {
+    const unknown = Object.keys(parsed.value).find((key) => !Object.hasOwn(chartSchema.properties, key));
+    if (unknown !== undefined) throw new InputError(`${unknown}: the chart has no such value`);
+    return configFromValues(withoutNulls(parsed.value), image);
+  } catch (error) {
+    if (!(error instanceof InputError)) throw error;
+    const [field = ''] = error.message.split(/[: ]/, 1);
+    throw new InputError(`${parsed.placeOf(field.split('.'))}: ${error.message}`);
+  }
+}
+
+/** To Helm, a key with no value is one that is not set. */
+function withoutNulls(values: Members): Members {
+  return Object.fromEntries(
+    Object.entries(values)
+      .filter(([, value]) => value !== null)
+      .map(([key, value]) => [key, isMembers(value) ? withoutNulls(value) : value]),
+  );
+}
