@@ -63,17 +63,14 @@ export function answerRequest(step: Step, request: AdmissionRequest, config: Con
 }
 
 export function formatReview(uid: string, { refusal, patch, warnings }: Answer): string {
-  const encoded = patch?.length ? Buffer.from(JSON.stringify(patch)).toString('base64') : undefined;
-  return JSON.stringify({
-    apiVersion: 'admission.k8s.io/v1',
-    kind: 'AdmissionReview',
-    response: {
-      uid,
-      allowed: refusal === undefined,
-      status: refusal && { code: 403, reason: 'Forbidden', message: refusal },
-      patchType: encoded && 'JSONPatch',
-      patch: encoded,
-      warnings: warnings?.length ? warnings.map((warning) => `kube-detour: ${warning}`) : undefined,
-    },
+  const response = JSON.stringify({
+    uid,
+    allowed: refusal === undefined,
+    status: refusal && { code: 403, reason: 'Forbidden', message: refusal },
+    warnings: warnings?.length ? warnings.map((warning) => `kube-detour: ${warning}`) : undefined,
   });
+  // Base64 needs no escaping, and looking for some would take a third as long as the injection.
+  const encoded = patch?.length && Buffer.from(JSON.stringify(patch)).toString('base64');
+  const end = encoded ? `,"patchType":"JSONPatch","patch":"${encoded}"}` : '}';
+  return `{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":${response.slice(0, -1)}${end}}`;
 }

@@ -1,5 +1,5 @@
 import { readAnnotations } from '../lib/policy/annotations.ts';
-import { decide, type Observation } from '../lib/policy/decision.ts';
+import { type Decision, decide, type Observation } from '../lib/policy/decision.ts';
 import { findExclusions, isUserContainer } from '../lib/policy/identity.ts';
 import { findInitWriter } from '../lib/policy/injection.ts';
 import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
@@ -33,11 +33,12 @@ export function judge(input: unknown, config: Config, facts: Facts, manifestKind
     const result = shape(raw, pod, { config, facts, manifestKind });
     if (!result) return { warnings: idleAnnotations(pod, config) };
     const { wanted, plan } = result;
+    const decision = decide(pod, config.settings, facts, STARTED);
     const refusal =
       findMissing(raw, wanted) ??
-      findPolicyFault(pod, plan) ??
+      findPolicyFault(pod, decision, plan) ??
       findMisplaced(raw, wanted, pod) ??
-      findWriterFault(pod, plan) ??
+      findWriterFault(pod, decision, plan) ??
       findPortClash(wanted, plan);
     return refusal
       ? { refusal }
@@ -50,7 +51,7 @@ export function judge(input: unknown, config: Config, facts: Facts, manifestKind
 
 /** An edit to a running pod's annotations is never refused, but its author hears what the agent will report. */
 export function judgeEdit(input: unknown, config: Config, facts: Facts): Judgement {
-  const verdict = finalVerdict(parsePod(input), config, facts);
+  const verdict = verdictOf(decide(parsePod(input), config.settings, facts, STARTED));
   const matters = verdict && (verdict.reason === 'RestartRequired' || REASONS[verdict.reason] === 'refused');
   return { warnings: matters ? [verdict.message] : [] };
 }
@@ -62,8 +63,7 @@ export function findPrivilegeRefusal(input: unknown, config: Config): string | u
   return `init mode needs NET_ADMIN, which this namespace's Pod Security level forbids: set ${PREFIX}mode to gate, agent or kubeconfig`;
 }
 
-function finalVerdict(pod: Pod, config: Config, facts: Facts): Verdict | undefined {
-  const decision = decide(pod, config.settings, facts, STARTED);
+function verdictOf(decision: Decision): Verdict | undefined {
   return decision.kind === 'ignore' ? undefined : decision.verdict;
 }
 
@@ -73,9 +73,9 @@ function idleAnnotations({ metadata }: Pod, config: Config): string[] {
   return key && isUnset ? [`${key} does nothing without ${PREFIX}enabled: "true"`] : [];
 }
 
-function findPolicyFault(pod: Pod, { config, facts, options }: Plan): string | undefined {
+function findPolicyFault(pod: Pod, decision: Decision, { facts, options }: Plan): string | undefined {
   if (options.mode === 'kubeconfig') return findKubeconfigFault(pod, options);
-  const verdict = finalVerdict(pod, config, facts);
+  const verdict = verdictOf(decision);
   // Without a cluster to ask there are no addresses to cover.
   if (verdict?.reason === 'AddressUncovered' && facts.apiservers.length === 0) return undefined;
   return verdict && REASONS[verdict.reason] === 'refused' ? verdict.message : undefined;
@@ -121,8 +121,12 @@ function findMisplaced(raw: RawPod, wanted: RawPod, pod: Pod): string | undefine
     : `the init containers must run in the order ${right}, but were changed to ${found} ${TOO_LATE}`;
 }
 
-function findWriterFault(pod: Pod, { options, excludedUids, handWritten }: Plan): string | undefined {
-  const writer = findInitWriter(pod);
+function findWriterFault(
+  pod: Pod,
+  decision: Decision,
+  { options, excludedUids, handWritten }: Plan,
+): string | undefined {
+  const writer = decision.kind === 'redirect' ? decision.intent.writer : findInitWriter(pod);
   if (!writer) {
     return options.mode === 'init'
       ? `container ${CONTAINERS.init} is not an init container whose command is kube-detour-init: make it one, or rename it`
