@@ -126,7 +126,12 @@ const ListingSchema = v.object({
 });
 export type Listing = v.InferOutput<typeof ListingSchema>;
 
-const RemovalSchema = v.object({ uid: v.string(), backends: strings, error: v.optional(v.string()) });
+const RemovalSchema = v.object({
+  uid: v.string(),
+  backends: strings,
+  hasSandbox: v.boolean(),
+  error: v.optional(v.string()),
+});
 export type Removal = v.InferOutput<typeof RemovalSchema>;
 
 export const RESULT_SCHEMAS = {

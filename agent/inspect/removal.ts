@@ -8,13 +8,15 @@ import type { Target } from './target.ts';
 /** Goes by what the kernel holds, so it also finds rules that nothing in the Pod accounts for. */
 export async function removeFrom(target: Target, dryRun: boolean): Promise<Removal> {
   const { uid } = target.pod.metadata;
+  let hasSandbox = false;
   try {
-    return await target.inSandbox(async ({ netns }) => {
+    const backends = await target.inSandbox(async ({ netns }) => {
+      hasSandbox = true;
       const survey = await surveyNamespace(netns);
-      if (dryRun) return { uid, backends: holdersIn(survey) };
-      return { uid, backends: (await removeRedirect(netns, survey)).removed };
+      return dryRun ? holdersIn(survey) : (await removeRedirect(netns, survey)).removed;
     });
+    return { uid, backends, hasSandbox };
   } catch (error) {
-    return { uid, backends: [], error: messageOf(error) };
+    return { uid, backends: [], hasSandbox, error: messageOf(error) };
   }
 }

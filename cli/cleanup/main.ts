@@ -7,7 +7,7 @@ import { checkName, hasStatus, openCluster } from '../cluster.ts';
 import type { ClusterFlags } from '../commands/cluster-flags.ts';
 import { findInstallation, isUnknown } from '../installation.ts';
 import { printable } from '../printable.ts';
-import { counted, print, serialise, table, terminalOf } from '../terminal.ts';
+import { counted, print, serialise, table, terminalOf, wrap } from '../terminal.ts';
 import { type Cleaned, type Sweep, sweepNode } from './sweep.ts';
 
 export interface CleanupFlags extends ClusterFlags {
@@ -90,14 +90,12 @@ function render(pods: readonly Cleaned[], dryRun: boolean, isWhole: boolean): st
     backends.join(','),
     `${dryRun ? 'would be removed' : 'removed'}${rewritten ? ', but the agent writes them again' : ''}`,
   ]);
+  const terminal = terminalOf(process.stdout, process.env);
   const advice = `A running agent restores the rules of pods that have opted in. To stop it, opt the pod out (${PREFIX}enabled=false; an injected pod must be recreated), take the label off the node, or uninstall kube-detour.`;
   return [
-    ...table(
-      [['NAMESPACE', 'NAME', 'NODE', 'BACKEND', 'RULES'], ...rows],
-      terminalOf(process.stdout, process.env),
-    ),
+    ...table([['NAMESPACE', 'NAME', 'NODE', 'BACKEND', 'RULES'], ...rows], terminal),
     '',
     `${dryRun ? 'Dry run: would remove' : 'Removed'} the rules of ${counted(pods.length, 'pod')}.`,
-    ...(pods.some(({ rewritten }) => rewritten) ? [advice] : []),
+    ...(pods.some(({ rewritten }) => rewritten) ? wrap(advice, terminal.width) : []),
   ];
 }

@@ -66,13 +66,16 @@ async function conclude(
   const problems: string[] = [];
   for (const pod of pods) {
     const { uid, namespace, name } = pod.metadata;
-    const { backends = [], error } = removals.find((removal) => removal.uid === uid) ?? {
+    const {
+      backends = [],
+      hasSandbox = true,
+      error,
+    } = removals.find((removal) => removal.uid === uid) ?? {
       error: 'the agent left it out',
     };
     if (error !== undefined) {
       // Pods come and go meanwhile, and one that never had rules is no loss.
-      if (mayHaveRules(pod, installation) || !/network namespace with/.test(error))
-        problems.push(`pod ${nameOf(pod)}: ${error}`);
+      if (hasSandbox || mayHaveRules(pod, installation)) problems.push(`pod ${nameOf(pod)}: ${error}`);
       continue;
     }
     const rewritten = hasAgent && assess(pod, installation).selection !== 'off';

@@ -44,17 +44,16 @@ export function cureFor(reason: AnyReason, { pod, installation: { components }, 
     UidConflict: 'run the app and the proxy as different UIDs, and recreate the pod',
     AddressUncovered:
       'give kube-detour.io/proxy-address as a bare port, and have the proxy listen in both families',
-    RulesMissing: `mend any failure above; otherwise ${agentLog}`,
+    RulesMissing: agentLog,
     RulesDiffer: `the agent mends them at once; if this lasts, ${agentLog}`,
     RulesLeftOver: `recreate the pod, or run: kube-detour cleanup -n ${pod.metadata.namespace} --node ${node}`,
     SandboxUnclear: 'recreate the pod',
     WriteFailed: agentLog,
     Contested: `the Repaired Events name the program: kubectl describe pod ${subject}`,
-    Shadowed: "make the other rule skip the apiserver's addresses, or set the chart value backend=nftables",
+    Shadowed: "make the other rule skip the apiserver's addresses",
     ProxyNotListening: `make the proxy listen there, or correct kube-detour.io/proxy-address; ${proxyLog}`,
-    WentElsewhere:
-      'mend any failure above; otherwise look for a CNI or mesh that rewrites connections with eBPF',
-    ConnectionFailed: "mend any failure above; otherwise look for a firewall rule in the pod's namespace",
+    WentElsewhere: 'look for a CNI or mesh that rewrites connections with eBPF',
+    ConnectionFailed: "look for a firewall rule in the pod's namespace",
     ProxyLoops:
       "name the proxy's container in kube-detour.io/proxy-container, or its real UID in kube-detour.io/exclude-uids",
     ApiserverUnreachable:
@@ -69,7 +68,7 @@ export function cureFor(reason: AnyReason, { pod, installation: { components }, 
     DirectConnections:
       intent?.options.mode === 'kubeconfig'
         ? 'that client ignores KUBECONFIG: use kube-detour.io/mode: init or gate'
-        : 'mend any failure above, then restart the app so that it reconnects',
+        : 'restart the app so that it reconnects',
   };
   return cures[reason];
 }

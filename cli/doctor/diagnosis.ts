@@ -63,15 +63,24 @@ const CHAIN: Chain = {
 /** For a pod that has finished, or has not opted in. */
 const SHORT_CHAIN: Chain = { annotations: checkAnnotations, rules: checkLeftovers };
 
+/** After an earlier failure these are its symptoms, and a cure of their own would mislead. */
+const EFFECTS: readonly AnyReason[] = ['RulesMissing', 'WentElsewhere', 'ConnectionFailed'];
+
 export function diagnose(evidence: Evidence): Diagnosis {
   const { pod, installation } = evidence;
   const it = { ...evidence, ...assess(pod, installation, observationOf(evidence)) };
   const chain = it.selection === 'off' || hasFinished(pod) ? SHORT_CHAIN : CHAIN;
-  const checks = Object.entries(chain).flatMap(([name, check]): Check[] => {
+  const outcomes = Object.entries(chain).flatMap(([name, check]) => {
     const outcome = check(it);
-    return outcome ? [{ name, ...outcome, cure: outcome.reason && cureFor(outcome.reason, it) }] : [];
+    return outcome ? [{ name, ...outcome }] : [];
   });
-  const failure = checks.find(({ result }) => result === 'failed');
+  const failure = outcomes.find(({ result }) => result === 'failed');
+  const checks = outcomes.map((outcome): Check => {
+    const { name, reason } = outcome;
+    if (!reason) return outcome;
+    const isEffect = failure && failure !== outcome && (name === 'condition' || EFFECTS.includes(reason));
+    return { ...outcome, cure: isEffect ? undefined : cureFor(reason, it) };
+  });
   // The condition adds nothing once the node itself has been looked at.
   const isWhole = checks.every(({ name, result }) => result !== 'not-checked' || name === 'condition');
   return {

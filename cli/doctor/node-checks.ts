@@ -33,7 +33,7 @@ export function checkAgent({ pod, installation: { components }, isNodeLabelled, 
   if (!intent?.writer) return failed(lack);
   return warning({
     ...lack,
-    message: `${lack.message}; init's rules work, but are not mended or given new addresses`,
+    message: `${lack.message}; init mode needs none, but its rules are not mended or given new addresses`,
   });
 }
 
@@ -49,7 +49,7 @@ export function checkNri({ live, intent }: Case): Outcome {
   });
 }
 
-export function checkRules({ live, intent, verdict }: Case): Outcome {
+export function checkRules({ live, intent, verdict, installation: { facts } }: Case): Outcome {
   if (intent?.options.mode === 'kubeconfig') return NO_RULES;
   if (verdict?.reason === 'AddressUncovered') return failed(verdict);
   if (!intent?.writer && (verdict?.reason === 'WaitingForInit' || verdict?.reason === 'WaitingForSandbox'))
@@ -63,6 +63,8 @@ export function checkRules({ live, intent, verdict }: Case): Outcome {
     return notChecked({
       unread: `it is not known which are wanted; ${holders.join(' and ')} has ${held ?? 'broken ones'}`,
     });
+  if (differences.length === 0 && isUnknown(facts))
+    return notChecked({ unread: `${held} is intact, but may lack an address: ${facts.unread}` });
   if (differences.length === 0) return passed(`${holders.join(' and ')}: ${held}`);
   const more = differences.length > 2 ? `; and ${differences.length - 2} more` : '';
   return failed({ reason: 'RulesDiffer', message: `${differences.slice(0, 2).join('; ')}${more}` });

@@ -53,7 +53,9 @@ export function checkAnnotations({ pod, installation, selection, intent, verdict
   if (invalid) return warning(invalid);
   if (!intent)
     return notChecked(
-      isUnknown(installation.settings) ? installation.settings : { unread: 'see the next line' },
+      isUnknown(installation.settings)
+        ? installation.settings
+        : { unread: 'an init container overrides them' },
     );
   if (verdict?.reason === 'RestartRequired') return warning(verdict);
   const { options, source } = intent;
@@ -85,6 +87,12 @@ export function checkInjection(it: Case): Outcome {
   const ours = containersOf(pod).filter(
     ({ name, command }) => command.length > 0 || name === intent.options.proxyContainer,
   );
+  const asked = /init|gate/i.exec(pod.metadata.annotations[`${PREFIX}mode`] ?? '')?.[0];
+  if (intent.source === 'annotations' && asked)
+    return warning({
+      reason: 'NotInjected',
+      message: `it asks for ${asked} mode, but nothing was injected, so it is in agent mode`,
+    });
   if (intent.source === 'annotations' || intent.source === 'all-pods')
     return notNeeded('nothing was injected, so the agent writes the rules');
   return passed(`the pod has ${ours.map(({ name }) => name).join(', ') || 'our KUBECONFIG'}`);
@@ -109,7 +117,7 @@ export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
     live.containers.flatMap(({ name, uids: [uid] }) => (uid === undefined ? [] : [[name, uid] as const])),
   );
   const found = findExclusions(pod, options, running);
-  if (isVerdict(found)) return failed(found);
+  if (isVerdict(found)) return notChecked({ unread: "the proxy's UID is not known" });
   const exclusions = { ...found, excludedUids: writer?.excludedUids ?? found.excludedUids };
 
   // A program can change its UID, so each one seen is judged as if the Pod had declared it.

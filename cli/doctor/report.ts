@@ -22,8 +22,7 @@ export function renderDiagnosis(diagnosis: Diagnosis, { paint, width }: Terminal
     const twin = checks.slice(0, index).find(({ message }) => message === check.message);
     const message = `${check.reason ? `${check.reason}: ` : ''}${twin && check.result !== 'not-needed' ? `as for ${twin.name}` : check.message}`;
     const [first, ...rest] = wrap(message, textWidth);
-    const cure =
-      check.cure && !twin ? wrap(`Cure: ${check.cure}`, textWidth).map((line) => paint('bold', line)) : [];
+    const cure = check.cure ? wrap(`Cure: ${check.cure}`, textWidth).map((line) => paint('bold', line)) : [];
     return [
       `  ${check.name.padEnd(COLUMN)}${paint(colour, label.padEnd(COLUMN))}${first}`,
       ...[...rest, ...cure].map((line) => margin + line),

@@ -33,6 +33,9 @@ const isAtProxy = ({ arrivedAt }: Dial, { proxies }: Traffic): boolean =>
 const wentElsewhere = (traffic: Traffic): Dial | undefined =>
   traffic.dials.find((dial) => dial.arrivedAt !== undefined && !isAtProxy(dial, traffic));
 
+const missedProxy = (traffic: Traffic): boolean =>
+  wentElsewhere(traffic) !== undefined || traffic.dials.some(({ error }) => error);
+
 export const checkListener = withTraffic(({ knocks, listeners }) => {
   const refused = knocks.find(({ error }) => error);
   if (!refused?.error)
@@ -74,7 +77,7 @@ export const checkConnection = withTraffic((traffic, { intent }) => {
 
 export const checkUpstream = withTraffic((traffic) => {
   const { wayOut, handshakes, excludedUids } = traffic;
-  const relayed = wentElsewhere(traffic) ? [] : handshakes;
+  const relayed = missedProxy(traffic) ? [] : handshakes;
   // A 401 or a 403 is the apiserver's answer too. A proxy that has none gives a 5xx.
   const answered = relayed.find(({ status = 500 }) => status < 500);
   if (answered) return passed(`GET /version through the proxy is answered (HTTP ${answered.status})`);
@@ -101,7 +104,7 @@ export const checkTls = withTraffic((traffic) => {
   const { handshakes } = traffic;
   if (handshakes.length === 0) return NO_APP;
   if (isDeaf(traffic)) return NO_LISTENER;
-  if (wentElsewhere(traffic)) return notChecked({ unread: 'the connection did not reach the proxy' });
+  if (missedProxy(traffic)) return notChecked({ unread: 'the connection did not reach the proxy' });
   const bad = handshakes.find(({ outcome }) => outcome === 'untrusted' || outcome === 'not-tls');
   if (bad) {
     const message =

@@ -1,0 +1,382 @@
+import { mkdirSync, symlinkSync } from 'node:fs';
+import { join } from 'node:path';
+import test from 'ava';
+import { parse } from 'yaml';
+import {
+  clientPod,
+  condition,
+  images,
+  type Json,
+  type Namespace,
+  useCluster,
+} from '../support/cluster/index.ts';
+import { repository } from '../support/tools.ts';
+import { eventually } from '../support/wait.ts';
+
+const { cluster, namespaceFor } = useCluster(test, { nodes: 2, nri: true });
+const PROGRAM = join(repository, 'dist/kube-detour.js');
+const CONDITION = 'kube-detour.io/Redirected';
+
+/** Holds the pods that most tests only look at. */
+let shop: Namespace;
+let ward: Namespace;
+let viewer: string;
+
+const annotations = (values: Record<string, string> = {}) =>
+  Object.fromEntries(
+    Object.entries({ enabled: 'true', ...values }).map(([key, value]) => [`kube-detour.io/${key}`, value]),
+  );
+const pod = (name: string, values?: Record<string, string>, parts: Parameters<typeof clientPod>[1] = {}) =>
+  clientPod(name, { annotations: annotations(values), ...parts, spec: { nodeName: 'node1', ...parts.spec } });
+const plainPod = (name: string) => clientPod(name, { spec: { nodeName: 'node1' } });
+const OWN_PROXY = { mode: 'agent', 'proxy-address': '5443', 'proxy-container': 'proxy' };
+const proxy = (...args: string[]) => ({
+  name: 'proxy',
+  image: images.product,
+  args: ['proxy', ...args],
+  securityContext: { runAsUser: 1359 },
+});
+const httpd = (port: number) => ({
+  ...proxy(),
+  image: images.busybox,
+  command: ['httpd', '-f', '-p', `${port}`],
+  args: [],
+});
+const script = (code: string) => ({ command: ['node', '-e', `${code}; setInterval(() => {}, 1e6)`] });
+
+const cli = (...args: string[]) => cluster.node.attempt([process.execPath, PROGRAM, ...args]);
+const json = async (...args: string[]): Promise<Json> =>
+  JSON.parse((await cli(...args, '-o', 'json')).stdout);
+const checkOf = (diagnosis: Json, name: string) =>
+  diagnosis.checks.find((check: Json) => check.name === name);
+const reported = (namespace: Namespace, name: string, reason: string) =>
+  namespace.waitFor('pod', name, (it) => condition(it, CONDITION)?.reason === reason);
+
+/** A pod is Ready a moment before its programs listen or dial, so doctor is asked until it gives that answer. */
+function diagnosed(namespace: Namespace, name: string, expected: string, ...flags: string[]) {
+  const probe = async () => {
+    const { code, stdout, stderr } = await cli('doctor', name, '-n', namespace.name, '-o', 'json', ...flags);
+    const diagnosis = stdout && JSON.parse(stdout).pods[0];
+    if ((diagnosis.reason ?? diagnosis.verdict) !== expected) throw new Error(stdout + stderr);
+    return { code, stdout, ...diagnosis };
+  };
+  return eventually(`doctor to say ${expected} of ${name}`, probe, { intervalMs: 500, timeoutMs: 90_000 });
+}
+
+test.serial.before('install the chart, and start a healthy pod in each mode', async () => {
+  await cluster.enableNode('node1');
+  await cluster.installChart({ profiles: { house: { mode: 'gate', tls: 'terminate' } } });
+  shop = await cluster.newNamespace({ name: 'shop' });
+  await Promise.all([
+    shop.startPod(pod('init')),
+    shop.startPod(pod('gate', { profile: 'house' })),
+    shop.startPod(pod('agent', OWN_PROXY, { containers: [proxy()] })),
+    shop.startPod(pod('kubeconfig', { mode: 'kubeconfig' })),
+    shop.startPod(pod('far', {}, { spec: { nodeName: 'node2' } })),
+    shop.startPod(plainPod('plain')),
+    shop.kubectl('create', 'rolebinding', 'view', '--clusterrole=view', '--serviceaccount=shop:default'),
+    shop.create({ apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'auditor' } }),
+    shop.kubectl(
+      'create',
+      'clusterrolebinding',
+      'auditor',
+      '--clusterrole=view',
+      '--serviceaccount=shop:auditor',
+    ),
+  ]);
+  await Promise.all(['init', 'gate', 'agent'].map((name) => reported(shop, name, 'Redirected')));
+  viewer = `--kubeconfig=${await shop.kubeconfigFor('default')}`;
+});
+
+for (const mode of ['init', 'gate', 'agent', 'kubeconfig']) {
+  test.serial(`doctor passes a healthy pod in ${mode} mode`, async (t) => {
+    const { code, checks } = await diagnosed(shop, mode, 'healthy');
+    t.is(code, 0);
+    t.deepEqual(
+      checks.filter(({ result }: Json) => !['passed', 'not-needed'].includes(result)),
+      [],
+    );
+    t.regex(checkOf({ checks }, 'nri').message, /^active/);
+  });
+}
+
+const NFT_HOOK = 'add table ip other; add chain ip other out';
+const BROKEN: Record<
+  string,
+  { is: string; pod: Json; annotate?: Record<string, string>; nft?: string; crashes?: boolean }
+> = {
+  NotEnabled: { is: 'has no annotation', pod: plainPod('it') },
+  NotInjected: { is: 'was annotated too late', pod: plainPod('it'), annotate: {} },
+  InvalidAnnotation: {
+    is: 'has a misspelt annotation',
+    pod: plainPod('it'),
+    annotate: { 'proxy-adress': '5443' },
+  },
+  InitFailed: {
+    is: 'has an init container without NET_ADMIN',
+    crashes: true,
+    pod: clientPod('it', {
+      spec: {
+        nodeName: 'node1',
+        initContainers: [
+          {
+            name: 'detour',
+            image: images.product,
+            command: ['kube-detour-init', '--proxy-address=5443', '--exclude-uids=1359'],
+          },
+        ],
+      },
+    }),
+  },
+  NodeNotLabelled: {
+    is: 'needs an agent on a node without one',
+    pod: pod('it', OWN_PROXY, { containers: [httpd(5443)], spec: { nodeName: 'node2' } }),
+  },
+  UidConflict: {
+    is: "changes to the proxy's UID as it runs",
+    pod: pod('it', OWN_PROXY, {
+      containers: [httpd(5443)],
+      app: { ...script('process.setuid(1359)'), securityContext: { runAsUser: 0 } },
+    }),
+  },
+  Shadowed: {
+    is: 'has an earlier NAT rule',
+    pod: pod('it', OWN_PROXY, { containers: [httpd(5443)] }),
+    nft: `${NFT_HOOK} { type nat hook output priority -150; }; add rule ip other out tcp dport 443 dnat to 10.200.0.1:6443`,
+  },
+  ProxyNotListening: {
+    is: 'has its proxy on another port',
+    pod: pod('it', OWN_PROXY, { containers: [httpd(8443)] }),
+  },
+  ProxyLoops: {
+    is: "excludes another UID than its proxy's",
+    pod: pod(
+      'it',
+      { mode: 'agent', 'proxy-address': '5443', 'exclude-uids': '1400' },
+      { containers: [proxy()] },
+    ),
+  },
+  ApiserverUnreachable: {
+    is: 'keeps its proxy from the apiserver',
+    pod: pod('it', OWN_PROXY, { containers: [proxy()] }),
+    nft: `${NFT_HOOK} { type filter hook output priority 0; }; add rule ip other out tcp dport 443 reject`,
+  },
+  ProxyNotRelaying: {
+    is: 'has a proxy with the wrong upstream',
+    pod: pod('it', OWN_PROXY, { containers: [proxy('--upstream=127.0.0.1:1')] }),
+  },
+  TlsFailed: {
+    is: 'has a proxy that speaks plain HTTP',
+    pod: pod('it', OWN_PROXY, { containers: [httpd(5443)] }),
+  },
+  HttpsProxy: {
+    is: 'sets HTTPS_PROXY in its entrypoint',
+    pod: pod('it', OWN_PROXY, {
+      containers: [proxy()],
+      app: {
+        command: [
+          'sh',
+          '-c',
+          'HTTPS_PROXY=http://me:hunter2@127.0.0.1:3128 exec node -e "setInterval(() => {}, 1e6)"',
+        ],
+      },
+    }),
+  },
+  DirectConnections: {
+    is: 'ignores KUBECONFIG',
+    pod: pod(
+      'it',
+      { mode: 'kubeconfig' },
+      {
+        app: script(
+          "(function dial() { net.connect(443, '10.96.0.1').resume().on('error', () => {}).on('close', dial) })()",
+        ),
+      },
+    ),
+  },
+};
+
+test.serial.before('start the broken pods', async () => {
+  ward = await cluster.newNamespace();
+  await Promise.all(
+    Object.entries(BROKEN).map(async ([reason, { pod: it, crashes, annotate, nft }]) => {
+      const name = reason.toLowerCase();
+      await ward.create({ ...it, metadata: { ...it.metadata, name } });
+      await (crashes
+        ? ward.waitFor('pod', name, ({ status }) => status.initContainerStatuses?.[0].lastState.terminated)
+        : ward.waitForPod(name));
+      if (annotate) await ward.patch('pod', name, { metadata: { annotations: annotations(annotate) } });
+      if (nft) await ward.inNetns(name, ['nft', nft]);
+    }),
+  );
+});
+
+for (const [reason, broken] of Object.entries(BROKEN)) {
+  test.serial(`doctor says ${reason} of a pod that ${broken.is}`, async (t) => {
+    const { code, checks, stdout } = await diagnosed(ward, reason.toLowerCase(), reason);
+    t.is(code, 1);
+    t.truthy(checks.find((check: Json) => check.reason === reason).cure);
+    t.notRegex(stdout, /hunter2|eyJ/);
+  });
+}
+
+test.serial(
+  'an init-mode pod on a node without an agent is legitimate, and is not shown as proved',
+  async (t) => {
+    const far = await diagnosed(shop, 'far', 'unverified');
+    t.is(far.code, 0);
+    t.like(checkOf(far, 'agent'), { result: 'warning', reason: 'NodeNotLabelled' });
+    t.is(checkOf(far, 'connection').result, 'not-checked');
+    const { code, stderr } = await cli('rules', 'far', '-n', 'shop');
+    t.is(code, 1);
+    t.regex(stderr, /^kube-detour: no agent runs on node node2 .*label the node.*\n$/);
+  },
+);
+
+test.serial(
+  'doctor resolves a Deployment to its own live pods, not to others with the same labels',
+  async (t) => {
+    const namespace = await namespaceFor(t);
+    const labels = { app: 'web' };
+    const { spec } = plainPod('');
+    await namespace.create(clientPod('stranger', { labels, spec: { nodeName: 'node1' } }));
+    await namespace.create({
+      apiVersion: 'apps/v1',
+      kind: 'Deployment',
+      metadata: { name: 'web' },
+      spec: { replicas: 2, selector: { matchLabels: labels }, template: { metadata: { labels }, spec } },
+    });
+    await namespace.waitForPods('app=web', 3);
+    const { stdout } = await cli('doctor', 'deploy/web', '-n', namespace.name);
+    t.is(stdout.match(/^Pod \S+\/web-/gm)?.length, 2);
+    t.regex(stdout, /^2 pods: 2 unhealthy\.$/m);
+  },
+);
+
+test.serial('status lists the pods that have opted in, also as a kubectl plugin', async (t) => {
+  const folder = join(cluster.folder, 'plugins');
+  mkdirSync(folder);
+  symlinkSync(PROGRAM, join(folder, 'kubectl-detour'));
+  const { stdout, stderr } = await cluster.node.attempt([
+    'sh',
+    '-c',
+    `PATH=${folder}:$PATH kubectl detour -n shop status`,
+  ]);
+  t.deepEqual(
+    stdout
+      .trim()
+      .split('\n')
+      .map((line) => line.split(/ +/).join(' ')),
+    [
+      'NAME NODE MODE PROXY STATE REASON',
+      'agent node1 agent localhost:5443 redirected Redirected',
+      'far node2 init localhost:5443 unverified Unverified',
+      'gate node1 gate localhost:5443 redirected Redirected',
+      'init node1 init localhost:5443 redirected Redirected',
+      'kubeconfig node1 kubeconfig localhost:5443 kubeconfig KubeconfigMode',
+    ],
+  );
+  t.regex(stderr, /agents 1\/1 ready, webhook (\d)\/\1 ready/);
+  t.like(parse((await cli('status', '-A', '-o', 'yaml')).stdout), { agents: { ready: 1 } });
+});
+
+test.serial(
+  'a caller with only the view role gets no false failure, and nothing unchecked as passed',
+  async (t) => {
+    const status = await cli('status', '-n', 'shop', viewer);
+    t.regex(status.stdout, /^gate +node1 +gate +localhost:5443 +redirected\? +Redirected$/m);
+    t.regex(status.stderr, /not checked/);
+    const gate = await diagnosed(shop, 'gate', 'unverified', viewer);
+    t.is(gate.code, 0);
+    t.deepEqual(
+      gate.checks
+        .filter(({ result }: Json) => result !== 'not-checked')
+        .map(({ name, result }: Json) => `${name} ${result}`),
+      ['annotations passed', 'injection passed'],
+    );
+    await diagnosed(shop, 'plain', 'NotEnabled', viewer);
+    for (const args of [
+      ['rules', 'gate', '-n', 'shop'],
+      ['cleanup', '-n', 'shop'],
+      ['status', '-A'],
+    ]) {
+      const { code, stderr } = await cli(...args, viewer);
+      t.is(code, 1);
+      t.regex(stderr, /^kube-detour: .*: ask .*\n$/);
+    }
+  },
+);
+
+test.serial('a caller who may read everything but not exec is told which right is missing', async (t) => {
+  const gate = await diagnosed(
+    shop,
+    'gate',
+    'unverified',
+    `--kubeconfig=${await shop.kubeconfigFor('auditor')}`,
+  );
+  t.like(checkOf(gate, 'connection'), { result: 'not-checked' });
+  t.regex(checkOf(gate, 'connection').message, /may not exec into the agent/);
+  t.is(checkOf(gate, 'condition').result, 'passed');
+});
+
+test.serial('rules shows the live counters, as input that iptables-restore takes', async (t) => {
+  await shop.exec('init', ['kubectl', 'get', '--raw=/version']);
+  const { stdout } = await cli('rules', 'init', '-n', 'shop');
+  t.regex(stdout, /^\[[1-9]\d*:\d+\] -A KUBE-DETOUR -d 10\.96\.0\.1\/32 .* 127\.0\.0\.1:5443$/m);
+  await t.notThrowsAsync(shop.inNetns('plain', ['iptables-restore', '--test'], { input: stdout }));
+});
+
+test.serial(
+  'doctor finds rules that are edited or gone, and cleanup says what the agent would write again',
+  async (t) => {
+    const namespace = await namespaceFor(t);
+    await namespace.startPod(pod('it', OWN_PROXY, { containers: [proxy()] }));
+    await diagnosed(namespace, 'it', 'healthy');
+    const { pods } = await json('cleanup', '-n', namespace.name, '--dry-run');
+    t.like(pods, [{ name: 'it', backends: ['nftables'], rewritten: true }]);
+
+    // A running agent would mend the rules before anybody could look.
+    const pid = (await cluster.node.run(['pgrep', '--oldest', '--full', 'bin/kube-detour agent'])).trim();
+    await cluster.node.run(['kill', '-STOP', pid]);
+    try {
+      await namespace.inNetns('it', ['nft', 'insert rule inet kube-detour detour meta skuid 1000 return']);
+      t.is(checkOf(await diagnosed(namespace, 'it', 'RulesDiffer'), 'connection').result, 'failed');
+      t.regex(
+        (await cli('cleanup', '-n', namespace.name)).stdout,
+        /removed, but the agent writes them again/,
+      );
+      t.is(checkOf(await diagnosed(namespace, 'it', 'RulesMissing'), 'connection').reason, 'WentElsewhere');
+    } finally {
+      await cluster.node.run(['kill', '-CONT', pid]);
+    }
+  },
+);
+
+test.serial(
+  'after an uninstall, stale conditions are not believed, and cleanup removes what is left',
+  async (t) => {
+    await cluster.helm('uninstall', 'kube-detour', '--namespace=kube-detour');
+    await cluster.namespace('kube-detour').waitForPods('app.kubernetes.io/component=agent', 0);
+    const { pods } = await json('status', '-n', 'shop');
+    t.deepEqual(
+      pods.filter(({ state }: Json) => state === 'redirected'),
+      [],
+    );
+
+    const stuck = await cli('cleanup', '-n', 'shop', '--node=node2');
+    t.is(stuck.code, 1);
+    t.regex(
+      stuck.stderr,
+      /^node node2 has no agent, so rules may stay in 1 pod \(shop\/far\): pass --image.*\n$/,
+    );
+
+    const done = await cli('cleanup', '-n', 'shop', `--image=${images.product}`);
+    t.is(done.code, 0, done.stderr);
+    for (const name of ['far', 'init']) {
+      t.regex(done.stdout, new RegExp(`^shop +${name} +node\\d +nftables +removed$`, 'm'));
+      t.notRegex(await shop.inNetns(name, ['nft', 'list', 'ruleset']), /detour/i);
+      t.falsy(condition(await shop.get('pod', name), CONDITION));
+    }
+    await cluster.namespace('kube-system').waitForPods('app.kubernetes.io/component=cleanup', 0);
+  },
+);

@@ -1,0 +1,169 @@
+import { spawn } from 'node:child_process';
+import { join } from 'node:path';
+import test, { type ExecutionContext } from 'ava';
+import { asIptablesSave, asNft, asObject } from '../../cli/rules/formats.ts';
+import { searchPath } from '../../lib/rules/exec.ts';
+import { makeSandbox } from '../support/agent/running-pod.ts';
+import { agentPod, startTestNode, type TestNode } from '../support/agent/test-node.ts';
+import type { Json } from '../support/cluster/api.ts';
+import { APP_UID, makeNetns, type NetnsOptions, outcomeOf, PROXY_UID, VIP, VIP6 } from '../support/netns.ts';
+import { BACKEND_NAMES, DUAL_STACK_FLAGS, INIT, IPV4_FLAGS, runFewAtOnce } from '../support/rules.ts';
+import { repository } from '../support/tools.ts';
+
+runFewAtOnce(test, 3);
+
+const CAPABILITIES = '-all,+sys_admin,+net_admin,+net_raw,+sys_ptrace,+dac_read_search,+setuid,+setgid';
+
+/** Runs the inspector on the node, with the agent's capabilities. */
+async function ask(node: TestNode, request: object): Promise<Json> {
+  const onNode = [`--target=${node.netnsPath.split('/')[2]}`, '--pid', '--mount', '--net'];
+  const program = [process.execPath, join(repository, 'dist/kube-detour.js'), 'inspect'];
+  const child = spawn('nsenter', [...onNode, 'setpriv', `--bounding-set=${CAPABILITIES}`, ...program], {
+    env: { PATH: searchPath(process.env.PATH) },
+  });
+  const { stdout, stderr } = await outcomeOf(child, `${JSON.stringify({ version: 1, ...request })}\n`);
+  return JSON.parse(stdout || JSON.stringify({ error: stderr }));
+}
+
+async function setUp(t: ExecutionContext, options?: NetnsOptions) {
+  const node = await startTestNode(t);
+  const pod = agentPod();
+  const sandbox = await makeSandbox(t, node, pod, options);
+  await sandbox.startContainer('app', APP_UID);
+  await sandbox.startContainer('proxy', PROXY_UID);
+  const result = async (request: object) => {
+    const answer = await ask(node, request);
+    t.is(answer.error, undefined);
+    return answer.result;
+  };
+  return {
+    ...sandbox,
+    apply: async (...flags: string[]) => t.like(await sandbox.run([...INIT, ...flags]), { code: 0 }),
+    examine: (apiservers = [VIP]) =>
+      result({
+        action: 'examine',
+        pod,
+        apiservers,
+        runtimeHandlers: {},
+        metrics: { host: '127.0.0.1', port: 1 },
+      }),
+    list: () => result({ action: 'list', pod }),
+    clean: async (dryRun: boolean) => (await result({ action: 'clean', pods: [pod], dryRun }))[0],
+  };
+}
+
+for (const backend of BACKEND_NAMES) {
+  test(`${backend}: the rules are listed with their counters, in forms that iptables and nft take`, async (t) => {
+    const pod = await setUp(t);
+    await pod.apply(...DUAL_STACK_FLAGS, `--backend=${backend}`);
+    for (let count = 0; count < 3; count++) await pod.whoAnswers(VIP);
+    const [listing, ...others] = await pod.list();
+    t.deepEqual([listing.backend, listing.edits, others], [backend, [], []]);
+    t.like(asObject(listing), {
+      routes: [
+        { apiserver: VIP, redirected: { packets: 3 }, reset: { packets: 0 } },
+        { apiserver: VIP6, redirected: { packets: 0 } },
+      ],
+      excludedUids: [PROXY_UID],
+    });
+
+    const saved = `${asIptablesSave(listing).join('\n')}\n`;
+    const ipv6 = saved.replace(/^(?!#ip6 ).*\n|^#ip6 /gm, '');
+    const nft = asNft(listing).join('\n');
+    t.regex(saved, /^\[3:\d+\] -A KUBE-DETOUR -d 10\.96\.0\.1\/32 /m);
+    t.regex(ipv6, /^\[0:0\] -A KUBE-DETOUR -d fd00:96::1\/128 /m);
+    t.regex(nft, /daddr 10\.96\.0\.1 tcp dport 443 counter packets 3 bytes \d+ dnat/);
+    const empty = await makeNetns(t);
+    for (const flavour of ['nft', 'legacy']) {
+      t.like(await empty.run([`iptables-${flavour}-restore`, '--test'], { input: saved }), { code: 0 });
+      t.like(await empty.run([`ip6tables-${flavour}-restore`, '--test'], { input: ipv6 }), { code: 0 });
+    }
+    t.like(await empty.run(['nft', '--check', nft]), { code: 0 });
+  });
+
+  test(`${backend}: cleaning removes our rules and nobody else's, and a dry run nothing`, async (t) => {
+    const pod = await setUp(t);
+    await pod.apply(...IPV4_FLAGS, `--backend=${backend}`);
+    await pod.sh('iptables-nft -t nat -A OUTPUT -p udp -j RETURN');
+    t.deepEqual((await pod.clean(true)).backends, [backend]);
+    t.is(await pod.whoAnswers(VIP), 'proxy');
+    t.deepEqual((await pod.clean(false)).backends, [backend]);
+    t.is(await pod.whoAnswers(VIP), 'apiserver');
+    t.deepEqual(await pod.list(), []);
+    t.regex(await pod.sh('iptables-nft-save'), /-p udp -j RETURN/);
+  });
+}
+
+for (const userNamespace of [false, true]) {
+  test(`connections are made as the app and as the proxy${userNamespace ? ', in a user namespace' : ''}`, async (t) => {
+    const pod = await setUp(t, { userNamespace });
+    await pod.apply(...IPV4_FLAGS);
+    t.like(await pod.examine(), {
+      containers: [
+        { name: 'app', uids: [APP_UID] },
+        { name: 'proxy', uids: [PROXY_UID] },
+      ],
+      rules: { holders: ['nftables'], differences: [] },
+      traffic: {
+        dials: [{ to: VIP, uid: APP_UID, arrivedAt: '127.0.0.1:5443' }],
+        wayOut: { to: VIP, uid: PROXY_UID, arrivedAt: VIP },
+        handshakes: [{ outcome: 'not-tls' }],
+      },
+    });
+  });
+}
+
+test('a proxy that listens in one family only is found out', async (t) => {
+  const pod = await setUp(t);
+  await pod.apply(...DUAL_STACK_FLAGS);
+  const { knocks, listeners } = (await pod.examine([VIP, VIP6])).traffic;
+  t.like(knocks, [
+    { to: '127.0.0.1:5443', error: undefined },
+    { to: '[::1]:5443', error: 'ECONNREFUSED' },
+  ]);
+  t.deepEqual(
+    listeners.filter(({ address }: Json) => address.endsWith(':5443')),
+    [{ address: '127.0.0.1:5443', uid: 0 }],
+  );
+});
+
+test("an app's connection from before the rules is reported, and left open; the proxy's is not reported", async (t) => {
+  const pod = await setUp(t);
+  await pod.connect(VIP, APP_UID);
+  await pod.connect(VIP, PROXY_UID);
+  await pod.apply(...IPV4_FLAGS);
+  await pod.connect(VIP, APP_UID);
+  for (let round = 0; round < 2; round++)
+    t.deepEqual(
+      (await pod.examine()).traffic.directFlows.map(({ to }: Json) => to),
+      [VIP],
+    );
+});
+
+test('an edit that a translation cannot show is named beside it', async (t) => {
+  const pod = await setUp(t);
+  await pod.apply(...IPV4_FLAGS);
+  await pod.run(['nft', 'insert rule inet kube-detour detour tcp dport 443 return comment "\u001b[2J"']);
+  const text = asIptablesSave((await pod.list())[0]).join('\n');
+  t.regex(text, /^# EDITED: .*should not have: tcp dport 443 return/m);
+  t.false(text.includes('\u001b'));
+});
+
+test("a pod in the node's own namespace is never cleaned", async (t) => {
+  const node = await startTestNode(t);
+  const pod = agentPod({}, '127.0.0.1');
+  await node.startContainer(pod, ['nsenter', `--net=/proc/${node.netnsPath.split('/')[2]}/ns/net`]);
+  node.run('nft', 'add table inet kube-detour; add chain inet kube-detour detour');
+  const { result } = await ask(node, { action: 'clean', pods: [pod], dryRun: false });
+  t.regex(result[0].error, /no network namespace/);
+  t.regex(node.run('nft', 'list ruleset'), /chain detour/);
+});
+
+test('a request of another version, or of no known kind, gets an error that says our version', async (t) => {
+  const node = await startTestNode(t);
+  t.like(await ask(node, { version: 2 }), {
+    version: 1,
+    error: 'version 2 of the protocol is not known here',
+  });
+  t.regex((await ask(node, { action: 'write' })).error, /examine/);
+});
