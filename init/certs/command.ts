@@ -9,6 +9,9 @@ import { readClusterCa, readIdentity, writeIdentity, writeTrust } from './volume
 
 const SERVICE_ACCOUNT_DIR = '/var/run/kube-detour/serviceaccount';
 
+/** Some platforms put a name of their own in the first. The second still holds the VIP, which `apply` redirects too. */
+const HOST_VARIABLES = ['KUBERNETES_SERVICE_HOST', 'KUBERNETES_PORT_443_TCP_ADDR'];
+
 const FLAGS = {
   apiserver: 'list',
   san: 'list',
@@ -57,7 +60,7 @@ function parseRequest(args: string[], env: NodeJS.ProcessEnv): Request {
   const flags = readFlags(FLAGS, args, env);
   const domain = naming('--cluster-domain', () => parseDnsName(flags['cluster-domain'] ?? 'cluster.local'));
   const names = servingNames(domain, [
-    ...naming('KUBERNETES_SERVICE_HOST', () => splitList(env.KUBERNETES_SERVICE_HOST ?? '').map(parseName)),
+    ...HOST_VARIABLES.flatMap((name) => naming(name, () => splitList(env[name] ?? '').map(parseName))),
     ...naming('--apiserver', () =>
       splitList(flags.apiserver ?? '').map((text) => parseName(splitHostPort(text).host)),
     ),

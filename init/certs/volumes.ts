@@ -9,7 +9,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { messageOf } from '../../lib/rules/errors.ts';
+import { codeOf, messageOf } from '../../lib/rules/errors.ts';
 import { certificatesIn, type Identity } from './identity.ts';
 
 export function readClusterCa(serviceAccountDir: string): string {
@@ -19,7 +19,9 @@ export function readClusterCa(serviceAccountDir: string): string {
   try {
     pem = readFileSync(path, 'utf8');
   } catch (error) {
-    throw new Error(`cannot read the cluster's CA: ${messageOf(error)}; ${cure}`);
+    const advice =
+      codeOf(error) === 'EACCES' ? "set the volume's defaultMode to 0444, or give the pod an fsGroup" : cure;
+    throw new Error(`cannot read the cluster's CA: ${messageOf(error)}; ${advice}`);
   }
   if (certificatesIn(pem).length === 0) throw new Error(`${path} holds no certificate; ${cure}`);
   return pem;

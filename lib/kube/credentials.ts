@@ -1,11 +1,9 @@
-import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import http from 'node:http';
 import https, { type RequestOptions } from 'node:https';
-import { isIPv6 } from 'node:net';
-import tls, { type PeerCertificate } from 'node:tls';
 import { KubeConfig } from '@kubernetes/client-node/dist/config.js';
 import { messageOf } from '../rules/errors.ts';
+import { checkServerIdentity } from '../server-identity.ts';
 import type { Target } from './kubeconfig.ts';
 
 export interface Credentials extends RequestOptions {
@@ -51,13 +49,6 @@ function tunnelOptions({ server, proxyUrl }: Target['cluster']): Omit<RequestOpt
     // client-node's HTTP proxy agent would write an IPv6 address into CONNECT without its brackets.
     ...(!proxyUrl?.startsWith('socks') && { hostname: new URL(server).hostname }),
   };
-}
-
-/** Node's own check matches no IPv6 address in 22.23 and 24.17-24.18 (nodejs/node#64144). */
-function checkServerIdentity(host: string, certificate: PeerCertificate): Error | undefined {
-  const name = host.replace(/^\[(.*)\]$/, '$1');
-  if (isIPv6(name) && new X509Certificate(certificate.raw).checkIP(name)) return undefined;
-  return tls.checkServerIdentity(name, certificate);
 }
 
 function readToken(file: string): string {

@@ -5,6 +5,7 @@ import { isIP } from 'node:net';
 import { connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls';
 import type { Logger } from '../../lib/log.ts';
 import { messageOf } from '../../lib/rules/errors.ts';
+import { checkServerIdentity } from '../../lib/server-identity.ts';
 import type { Context } from '../mode.ts';
 import { ignoreError } from '../sockets.ts';
 
@@ -23,6 +24,7 @@ export function createConnector({ upstream: { host }, dialer, log }: Context, ca
       secureContext: trust(),
       // Spelled out, or NODE_TLS_REJECT_UNAUTHORIZED could turn it off.
       rejectUnauthorized: true,
+      checkServerIdentity,
       ALPNProtocols: protocols,
     }).on('error', ignoreError);
     const timeout = setTimeout(

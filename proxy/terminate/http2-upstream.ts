@@ -3,6 +3,7 @@ import { type ClientHttp2Session, type ClientHttp2Stream, connect, constants } f
 import { ignoreError } from '../sockets.ts';
 import type { Connector } from './connector.ts';
 import { grouped } from './headers.ts';
+import { closeWhenMute } from './heartbeat.ts';
 import {
   type Answer,
   type Exchange,
@@ -122,6 +123,7 @@ class SessionPool {
     session.on('error', ignoreError).on('close', () => this.#streamCounts.delete(session));
     await settled(session);
     session.setLocalWindowSize(SESSION_WINDOW_BYTES);
+    closeWhenMute(session);
     this.#streamCounts.set(session, 0);
     return true;
   }

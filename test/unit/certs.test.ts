@@ -75,10 +75,11 @@ test('the certificate covers every apiserver address, the usual names and loopba
     ['--apiserver=[fd00::1]:443,172.18.0.2:6443', '--apiserver=API.example.com:443', '--san=169.254.2.1'],
     {
       KUBE_DETOUR_CLUSTER_DOMAIN: 'corp.internal.',
+      KUBERNETES_PORT_443_TCP_ADDR: '10.0.0.1',
     },
   );
   const cert = new X509Certificate(read('key/tls.crt'));
-  for (const ip of ['10.96.0.1', 'fd00::1', '172.18.0.2', '169.254.2.1', '127.0.0.1', '::1'])
+  for (const ip of ['10.96.0.1', '10.0.0.1', 'fd00::1', '172.18.0.2', '169.254.2.1', '127.0.0.1', '::1'])
     t.is(cert.checkIP(ip), ip);
   const service = 'kubernetes.default.svc';
   for (const name of [

@@ -1,9 +1,9 @@
 import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
-import { constants, type Http2ServerResponse } from 'node:http2';
+import { constants, createSecureServer, type Http2ServerResponse } from 'node:http2';
 import { createServer } from 'node:https';
-import { connect } from 'node:net';
+import { type AddressInfo, connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
 import { promisify } from 'node:util';
@@ -265,6 +265,23 @@ test.serial(
     }
   },
 );
+
+test.serial('an apiserver on IPv6 is reached, if its certificate names its address', async (t) => {
+  for (const [name, status] of [
+    ['::1', 200],
+    ['::2', 503],
+  ] as const) {
+    const { ca: upstreamCa, ...pair } = await identityFor(name);
+    const server = createSecureServer({ ...pair, allowHTTP1: true }, ok);
+    await once(server.listen(0, '::1'), 'listening');
+    t.teardown(() => void server.close());
+    const { flags, ca } = await terminateFlags(t, upstreamCa);
+    const upstream = `--upstream=[::1]:${(server.address() as AddressInfo).port}`;
+    const { port } = await startProxy(t, 1, [...flags, upstream]);
+    for (const path of [PODS, WATCH])
+      t.is((await clientsOf(t, port, ca).clients['HTTP/2'].fetch(path)).status, status);
+  }
+});
 
 test.serial("the cluster's new CA is taken up, and a bad file leaves the last good one", async (t) => {
   const { clients, server, file, cutConnections, proxy } = await terminating(t, ok);
