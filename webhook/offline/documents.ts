@@ -1,6 +1,9 @@
-import { type Document, isCollection, isMap, isNode, isScalar, type Node, parseDocument, visit } from 'yaml';
+import { type Document, isCollection, isMap, isNode, isScalar, parseDocument, visit } from 'yaml';
+import { PREFIX } from '../../lib/policy/reasons.ts';
 import { InputError, messageOf } from '../../lib/rules/errors.ts';
+import { checkAliases, checkMerges } from './aliases.ts';
 import { DIALECT } from './dialect.ts';
+import { explain } from './mishaps.ts';
 import { placeIn, type Source } from './source.ts';
 import { isMembers, type Members, type Path } from './tree.ts';
 
@@ -49,9 +52,10 @@ function splitJson(text: string): string[] | undefined {
   return objects.length > 0 && objects.every(isJson) ? [...objects, text.slice(ends.at(-1))] : undefined;
 }
 
+/** With or without trailing commas, which kubectl forgives. */
 function isJson(text: string): boolean {
   try {
-    JSON.parse(text);
+    JSON.parse(text.replace(/,(?=\s*[}\]])/g, ''));
     return true;
   } catch {
     return false;
@@ -64,42 +68,26 @@ function parse(source: Source, start: number, text: string): Omit<Parsed, 'isJso
   };
   const document = parseDocument(text, DIALECT);
   const [error] = document.errors;
-  if (error) fail(error.pos[0], error.code === 'NON_STRING_KEY' ? unrendered(text) : error.message);
-  checkAliases(document, (node, cause) => fail(offsetOf(node), cause));
+  if (error) fail(error.pos[0], explain(error, text));
+  const failAt = (node: unknown, cause: string): never => fail(offsetOf(node), cause);
+  checkAliases(document, failAt);
   let value: unknown;
   try {
     value = jsonOf(document);
   } catch (cause) {
-    fail(offsetOf(document.contents), messageOf(cause));
+    failAt(document.contents, messageOf(cause));
   }
   if (value === null) return undefined;
   if (!isMembers(value))
-    return fail(offsetOf(document.contents), 'expected an object, with fields such as "kind: Pod"');
+    return failAt(document.contents, 'expected an object, with fields such as "kind: Pod"');
+  if (text.includes(PREFIX)) checkMerges(document, failAt);
   const placeOf = (path: Path): string => placeIn(source, start + offsetAt(document.contents, path));
   return { start, text, document, value, placeOf };
-}
-
-function unrendered(text: string): string {
-  return text.includes('{{') ? 'this looks like a template: render it first' : 'a key must be text';
 }
 
 /** What a document, or a node of it, means. No two parts of the result are the same object. */
 export function jsonOf(document: Document, node = document.contents): unknown {
   return node && JSON.parse(JSON.stringify(node.toJS(document, { maxAliasCount: MAX_ALIASES })));
-}
-
-function checkAliases(document: Document, fail: (node: Node, cause: string) => never): void {
-  const anchors = new Map<string, Node>();
-  visit(document, {
-    Value(_key, node) {
-      if (node.anchor) anchors.set(node.anchor, node);
-    },
-    Alias(_key, alias, ancestors) {
-      const target = anchors.get(alias.source);
-      if (!target) fail(alias, `no anchor &${alias.source} comes before this alias in its document`);
-      if (ancestors.includes(target)) fail(alias, `the alias *${alias.source} is inside its own anchor`);
-    },
-  });
 }
 
 function offsetOf(node: unknown): number {

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { INJECTED_VARIABLE } from '../../lib/policy/injection.ts';
 import { PREFIX } from '../../lib/policy/reasons.ts';
-import { InputError } from '../../lib/rules/errors.ts';
+import { InputError, quoted } from '../../lib/rules/errors.ts';
 import type { Config } from '../config.ts';
 import { type Parsed, parseDocuments, spellingsOf } from './documents.ts';
 import { admit, type Outcome } from './pod.ts';
@@ -50,7 +50,7 @@ function injectItem(item: Item, parsed: Parsed, config: Config): Outcome {
   const pod = podPath && membersAt(object, podPath);
   if (!pod || !concernsUs(pod)) {
     const stray = kind === 'Node' ? undefined : findOptIn(object);
-    return { isInjected: false, warnings: stray ? [at(stray, strayAdvice(podPath))] : [] };
+    return { isInjected: false, warnings: stray ? [at(stray, strayAdvice(item, stray))] : [] };
   }
   for (const owner of [[], podPath]) quoteAnnotations(item, [...owner, ...ANNOTATIONS], parsed);
   try {
@@ -95,15 +95,20 @@ function fieldNamedIn(message: string): Path {
 function findOptIn(value: unknown, path: Path = []): Path | undefined {
   if (!isMembers(value) && !Array.isArray(value)) return undefined;
   for (const [key, child] of Object.entries(value)) {
-    const isOptIn = key === ENABLED && path.includes('metadata') && String(child) !== 'false';
+    const isOptIn =
+      key.trim().toLowerCase() === ENABLED && path.includes('metadata') && String(child) !== 'false';
     const found = isOptIn ? [...path, key] : findOptIn(child, [...path, key]);
     if (found) return found;
   }
   return undefined;
 }
 
-function strayAdvice(podPath: Path | undefined): string {
-  return podPath
+function strayAdvice({ object, kind, podPath }: Item, found: Path): string {
+  if (!podPath) {
+    const type = `kind ${quoted(kind)} of apiVersion ${quoted(textOf(object.apiVersion))}`;
+    return `not injected, as ${type} is no built-in workload: check the spelling, or leave its pods to the webhook`;
+  }
+  return found.at(-1) === ENABLED
     ? `not injected, as ${ENABLED} does nothing here: move it to ${[...podPath, ...ANNOTATIONS].join('.')}`
-    : 'not injected, as it is no built-in workload: only the webhook can inject the pods that it makes';
+    : `not injected, as this key has a capital or a stray space, perhaps a no-break one: type it as ${ENABLED}`;
 }

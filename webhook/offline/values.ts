@@ -1,9 +1,9 @@
 import chartSchema from '../../deploy/chart/values.schema.json' with { type: 'json' };
 import { InputError } from '../../lib/rules/errors.ts';
 import { type Config, configFromValues } from '../config.ts';
-import { parseDocuments } from './documents.ts';
+import { type Parsed, parseDocuments, spellingsOf } from './documents.ts';
 import type { Source } from './source.ts';
-import { isMembers, type Members } from './tree.ts';
+import { isMembers, type Members, valueAt } from './tree.ts';
 
 /** From a Helm values file. `image` is a whole reference, and overrides it. */
 export function configFromSource(source: Source, image: string | undefined): Config {
@@ -14,12 +14,19 @@ export function configFromSource(source: Source, image: string | undefined): Con
   try {
     const unknown = Object.keys(parsed.value).find((key) => !Object.hasOwn(chartSchema.properties, key));
     if (unknown !== undefined) throw new InputError(`${unknown}: the chart has no such value`);
+    checkTag(parsed);
     return configFromValues(withoutNulls(parsed.value), image);
   } catch (error) {
     if (!(error instanceof InputError)) throw error;
     const [field = ''] = error.message.split(/[: ]/, 1);
     throw new InputError(`${parsed.placeOf(field.split('.'))}: ${error.message}`);
   }
+}
+
+function checkTag(parsed: Parsed): void {
+  const [read, typed] = [parsed.value, spellingsOf(parsed)].map((it) => valueAt(it, ['image', 'tag']));
+  if (typeof read !== 'number' || String(read) === typed) return;
+  throw new InputError(`image.tag: YAML reads ${String(typed)} as the number ${read}: put it in quotes`);
 }
 
 /** To Helm, a key with no value is one that is not set. */
