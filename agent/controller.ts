@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import type { Api } from '../lib/kube/api.ts';
 import type { Logger } from '../lib/log.ts';
 import type { ClusterFacts } from '../lib/policy/decision.ts';
@@ -44,6 +45,8 @@ export interface Controller {
 /** More is no quicker, but leaves room for passes whose program hangs until its deadline. */
 const CONCURRENCY = 16;
 
+const LEAVE_RETRY_MS = 12_000;
+
 /** Pods that poll for their sandbox share a scan of /proc that is at most this old. */
 const SCAN_AGE_MS = 40;
 
@@ -68,7 +71,7 @@ export function createController({ config, api, log, open, staleness }: Controll
   });
   const pods = store.byUid;
   const metrics = createMetrics(pods, staleness);
-  const reporter = createReporter({ api, nodeName: config.nodeName, pods, log });
+  const reporter = createReporter({ api, nodeName: config.nodeName, pods, log, onGone: (uid) => store.remove(uid) });
   const drift = watchDrift({
     pods,
     open,
@@ -149,11 +152,15 @@ export function createController({ config, api, log, open, staleness }: Controll
     reconcileAll,
     async leave(why): Promise<void> {
       farewell = { reason: 'AgentLeft', message: `the agent removed the rules, as ${why}` };
+      const stuck = (): TrackedPod[] => [...pods.values()].filter(({ verdict }) => verdict?.reason === 'WriteFailed');
+      const deadline = performance.now() + LEAVE_RETRY_MS;
       await reconcileAll();
-      await Promise.all([
-        checkpoint.discard(),
-        ...[...pods.values()].map((tracked) => reporter.report(tracked)),
-      ]);
+      // The queue retries them meanwhile.
+      while (stuck().length > 0 && performance.now() < deadline) await sleep(100);
+      const left = stuck().map(nameOf);
+      if (left.length > 0) log.error({ pods: left }, 'rules are left in these pods: recreate them, or run cleanup');
+      const reports = [...pods.values()].map((tracked) => reporter.report(tracked));
+      await Promise.all([left.length > 0 ? checkpoint.save() : checkpoint.discard(), ...reports]);
     },
     save: checkpoint.save,
   };

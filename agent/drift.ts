@@ -83,7 +83,8 @@ export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions):
       // Old news, such as our own commit.
       if (notification.generation <= (tracked.verification?.fingerprint.generation ?? 0)) return;
       tracked.commits = [...(tracked.commits ?? []), notification].slice(-MAX_COMMITS);
-      suspect(tracked);
+      // A pod with no verification has no rules yet, or is being retried with back-off, which commits must not defeat.
+      if (tracked.verification) suspect(tracked);
     } else if (tracked) lookAfresh(tracked);
   }
 

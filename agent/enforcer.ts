@@ -46,7 +46,7 @@ export function findDamage(survey: Survey, expected = heldRedirect(survey)): rea
 
 export async function writeRules(
   site: Site,
-  { survey, before }: Look,
+  { survey, before, after }: Look,
   redirect: Redirect,
   choice: BackendChoice,
 ): Promise<Verification & { wrote: boolean }> {
@@ -57,7 +57,7 @@ export async function writeRules(
     redirect,
     choice,
   );
-  if (changes.length === 0) return { fingerprint: before, isCertain: true, backend, shadows, wrote: false };
+  if (changes.length === 0) return { fingerprint: before, isCertain: sameFingerprint(before, after), backend, shadows, wrote: false };
   log.info(
     {
       backend,

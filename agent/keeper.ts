@@ -1,7 +1,7 @@
 import type { Verdict } from '../lib/policy/reasons.ts';
 import type { BackendChoice } from '../lib/rules/backend.ts';
-import { type Endpoint, sameEndpoint, uniqueEndpoints } from '../lib/rules/endpoint.ts';
-import { describeRedirect, type Redirect } from '../lib/rules/redirect.ts';
+import { type Endpoint, sameEndpoint } from '../lib/rules/endpoint.ts';
+import { describeRedirect, MAX_APISERVERS } from '../lib/rules/redirect.ts';
 import { heldRedirect, type Survey } from '../lib/rules/survey.ts';
 import { endBypassingFlows, findDamage, isUnchanged, look, type Site, writeRules } from './enforcer.ts';
 import { createTokenBucket } from './token-bucket.ts';
@@ -10,13 +10,8 @@ import type { Again } from './work-queue.ts';
 
 // Keeps one Redirect in one namespace: decides whether to look, whether it is a repair, and whether it may be.
 
-export interface Goal {
-  readonly owner: Enrolment['owner'];
+export interface Goal extends Omit<Enrolment, 'sandboxId'> {
   readonly backend: BackendChoice;
-  /** The addresses that the cluster and the administrator list today. */
-  readonly listed: readonly Endpoint[];
-  /** The Redirect, once it is known which further addresses init has redirected. */
-  redirectWith(initApiservers: readonly Endpoint[]): Redirect;
 }
 
 export interface Repair {
@@ -29,6 +24,8 @@ export interface Kept {
   /** Set where the rules cannot be relied on. */
   readonly problem?: Verdict;
   readonly repair?: Repair;
+  /** Set, with nothing done, where init has redirected addresses that the goal has not weighed. */
+  readonly moreFromInit?: readonly Endpoint[];
   readonly again: Again;
 }
 
@@ -42,16 +39,18 @@ const CONTESTED_MS = 10_000;
 
 export async function keepRules(site: Site, tracked: TrackedPod, goal: Goal): Promise<Kept> {
   const { namespace } = site;
+  const { backend, ...wanted } = goal;
   const previous = tracked.enrolment?.sandboxId === namespace.id ? tracked.enrolment : undefined;
   const verification = previous && tracked.verification;
-  const known = tracked.enrolment?.initApiservers ?? [];
-  if (verification && describeRedirect(previous.redirect) === describeRedirect(goal.redirectWith(known))) {
+  if (verification && describeRedirect(previous.redirect) === describeRedirect(goal.redirect)) {
     if (isUnchanged(namespace, verification)) return standing(tracked);
     const waitMs = limitsOf(tracked).reads();
     if (waitMs > 0) return { ...standing(tracked), again: waitMs };
   }
 
   const seen = await look(namespace);
+  const moreFromInit = addedByInit(seen.survey, tracked, goal);
+  if (moreFromInit.length > 0) return { moreFromInit, again: 'done' };
   const damage = damageIn(seen.survey, tracked, previous, goal);
   const waitMs = damage.length > 0 ? limitsOf(tracked).repairs() : 0;
   if (waitMs > 0) {
@@ -59,14 +58,11 @@ export async function keepRules(site: Site, tracked: TrackedPod, goal: Goal): Pr
     return { ...standing(tracked), again: waitMs };
   }
 
-  const initApiservers =
-    goal.owner === 'init' ? uniqueEndpoints([...known, ...addedByInit(seen.survey, tracked, goal)]) : [];
-  const redirect = goal.redirectWith(initApiservers);
-  const { wrote, ...verified } = await writeRules(site, seen, redirect, goal.backend);
+  const { wrote, ...verified } = await writeRules(site, seen, goal.redirect, backend);
   tracked.verification = verified;
-  tracked.enrolment = { sandboxId: namespace.id, owner: goal.owner, redirect, initApiservers };
+  tracked.enrolment = { sandboxId: namespace.id, ...wanted };
   if (wrote || !verification) {
-    endBypassingFlows(site, redirect, !previous && !seen.survey.some(({ holdsRules }) => holdsRules));
+    endBypassingFlows(site, goal.redirect, !previous && !seen.survey.some(({ holdsRules }) => holdsRules));
   }
   const generations = { after: verification?.fingerprint.generation ?? 0, upTo: seen.after.generation };
   const kept = { ...standing(tracked), repair: damage.length > 0 ? { damage, generations } : undefined };
@@ -107,11 +103,14 @@ function damageIn(
   return goal.owner === 'init' && !tracked.enrolment ? findDamage(survey) : [];
 }
 
-/** Intact rules with addresses that are neither ours nor the cluster's come from init, which resolves names. */
-function addedByInit(survey: Survey, { enrolment }: TrackedPod, { listed }: Goal): Endpoint[] {
-  const held = heldRedirect(survey);
+/** Intact rules with addresses that are not ours come from init, which resolves names. */
+function addedByInit(survey: Survey, { enrolment }: TrackedPod, goal: Goal): Endpoint[] {
+  // The bound keeps a pod that rewrites its rules without end from growing the list without end.
+  const mayLearn = goal.owner === 'init' && goal.initApiservers.length < MAX_APISERVERS / 4;
+  const held = mayLearn ? heldRedirect(survey) : undefined;
   if (!held || findDamage(survey, held).length > 0) return [];
-  const ours = [...listed, ...(enrolment?.redirect.routes ?? []).map(({ apiserver }) => apiserver)];
+  const routes = [...goal.redirect.routes, ...(enrolment?.redirect.routes ?? [])];
+  const ours = [...goal.initApiservers, ...routes.map(({ apiserver }) => apiserver)];
   return held.routes
     .map(({ apiserver }) => apiserver)
     .filter((address) => !ours.some((it) => sameEndpoint(it, address)));

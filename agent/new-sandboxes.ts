@@ -1,9 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Api } from '../lib/kube/api.ts';
+import type { Logger } from '../lib/log.ts';
 import { readAnnotations } from '../lib/policy/annotations.ts';
 import { intentOf } from '../lib/policy/intent.ts';
 import { runtimeUid } from '../lib/policy/pod.ts';
-import { isVerdict, REASONS } from '../lib/policy/reasons.ts';
+import { isVerdict, type Reason } from '../lib/policy/reasons.ts';
 import type { Settings } from '../lib/policy/settings.ts';
 import { messageOf } from '../lib/rules/errors.ts';
 import type { OpenNamespace } from './kernel/namespace.ts';
@@ -16,6 +17,7 @@ import type { TrackedPod } from './tracked-pod.ts';
 
 export interface SandboxHooks {
   readonly api: Api;
+  readonly log: Logger;
   readonly settings: Settings;
   readonly store: PodStore;
   readonly open: OpenNamespace;
@@ -27,11 +29,16 @@ export interface SandboxHooks {
 const DEADLINE_MS = 1200;
 const REQUEST_MS = 500;
 
-export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbox' | 'onSynchronize'> {
-  const { api, settings, store, open } = hooks;
+/** A pod that waits for its own init containers or its proxy has to start to get there. */
+const MUST_START: readonly Reason[] = ['WaitingForInit', 'WaitingForProxy', 'KubeconfigMode'];
 
-  const cached = ({ uid }: Sandbox): TrackedPod | undefined =>
-    store.byUid.get(uid) ?? [...store.byUid.values()].find(({ pod }) => runtimeUid(pod) === uid);
+export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbox' | 'onSynchronize'> {
+  const { api, log, settings, store, open } = hooks;
+
+  // A static pod's sandbox has another UID than its mirror Pod, which any author could claim under another name.
+  const cached = ({ uid, name, namespace }: Sandbox): TrackedPod | undefined =>
+    store.byUid.get(uid) ??
+    [...store.byUid.values()].find(({ pod }) => runtimeUid(pod) === uid && pod.metadata.name === name && pod.metadata.namespace === namespace);
 
   async function findPod(sandbox: Sandbox): Promise<TrackedPod> {
     let cause = 'it has been deleted';
@@ -56,15 +63,12 @@ export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbo
     const namespace = open(pathFromNode(path));
     if (!namespace) throw new Error(`its network namespace ${path} cannot be opened`);
     namespace.close();
-    tracked.sandbox = { path: namespace.path, id: namespace.id };
+    tracked.sandbox = { path: namespace.path, id: namespace.id, isAnnounced: true };
     tracked.changedAt = performance.now();
     await hooks.reconcile(tracked, true);
     const { verdict, enrolment } = tracked;
     if (!verdict || enrolment?.sandboxId === namespace.id) return;
-    // A pod that waits for its own init containers or its proxy has to start to get there.
-    const isStuck =
-      ['refused', 'failed'].includes(REASONS[verdict.reason]) || verdict.reason === 'WaitingForSandbox';
-    if (isStuck) throw new Error(`${verdict.reason}: ${verdict.message}`);
+    if (!MUST_START.includes(verdict.reason)) throw new Error(`${verdict.reason}: ${verdict.message}`);
   }
 
   return {
@@ -79,6 +83,8 @@ export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbo
       try {
         await withDeadline(prepare(sandbox, sandbox.netnsPath));
       } catch (error) {
+        const pod = `${sandbox.namespace}/${sandbox.name}`;
+        log.warn({ pod, error: messageOf(error) }, optedIn ? 'holding a pod back' : 'a pod starts without its rules');
         if (optedIn)
           throw new Error(
             `kube-detour holds this pod back, as its rules are not written: ${messageOf(error)}`,

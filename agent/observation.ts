@@ -1,24 +1,27 @@
-import type { Observation } from '../lib/policy/decision.ts';
-import { type Pod, statusesOf } from '../lib/policy/pod.ts';
+import type { RunningUids } from '../lib/policy/identity.ts';
+import { containersOf, type Pod, runtimeUid, statusesOf } from '../lib/policy/pod.ts';
 import type { Uid } from '../lib/rules/uid.ts';
-import { firstProcesses, type PodProcess, uidOfProcess } from './processes.ts';
+import { firstProcesses, type PodProcess, readProc, uidOfProcess } from './processes.ts';
 
 /** Which containers run, and as whom. */
-export function observeProcesses(
-  pod: Pod,
-  processes: readonly PodProcess[],
-): Pick<Observation, 'containers' | 'uids'> {
-  const names = new Map(
-    statusesOf(pod).map(({ name, containerID }) => [containerID?.split('://').at(-1), name]),
-  );
-  const containers = new Map<string, Uid>();
-  const uids: Uid[] = [];
+export function runningUids(pod: Pod, processes: readonly PodProcess[]): RunningUids {
+  const listed = new Map(statusesOf(pod).map(({ name, containerID }) => [containerID?.split('://').at(-1), name]));
+  const running = new Map<string, Uid>();
   for (const { pid, containerId } of firstProcesses(processes)) {
-    const uid = uidOfProcess(pid);
-    if (uid === undefined) continue;
-    uids.push(uid);
-    const name = names.get(containerId);
-    if (name !== undefined) containers.set(name, uid);
+    const name = listed.get(containerId) ?? nameFromMounts(pod, pid);
+    const uid = name === undefined ? undefined : uidOfProcess(pid);
+    if (name !== undefined && uid !== undefined) running.set(name, uid);
   }
-  return { containers, uids };
+  return running;
+}
+
+/**
+ * The status lags a new container, and for ever while the apiserver is away. But the kubelet mounts each
+ * container's termination log from a folder that is named after it.
+ */
+function nameFromMounts(pod: Pod, pid: number): string | undefined {
+  // Until it runs the container's program, this is the runtime's process, and root.
+  if (/^(runc:|crun)/.test(readProc(pid, 'comm') ?? '')) return undefined;
+  const mounts = readProc(pid, 'mountinfo') ?? '';
+  return containersOf(pod).find(({ name }) => mounts.includes(`/${runtimeUid(pod)}/containers/${name}/`))?.name;
 }

@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { closeSync, openSync, readdirSync, readSync } from 'node:fs';
 import type { Uid } from '../lib/rules/uid.ts';
 import { type Membership, parseCgroup } from './cgroup.ts';
 
@@ -108,10 +108,21 @@ function startTime(pid: number): number | undefined {
   return stat === undefined ? undefined : Number(stat.slice(stat.lastIndexOf(')')).split(' ')[20]);
 }
 
-function readProc(pid: number, file: string): string | undefined {
+const page = Buffer.alloc(256 * 1024);
+
+/** The start of a file that may be the pod's to fill. Undefined if the process has exited. */
+export function readProc(pid: number, file: string): string | undefined {
+  let fd: number | undefined;
   try {
-    return readFileSync(`/proc/${pid}/${file}`, 'utf8');
+    fd = openSync(`/proc/${pid}/${file}`, 'r');
+    let length = 0;
+    for (let count = 1; count > 0 && length < page.length; length += count) {
+      count = readSync(fd, page, length, page.length - length, null);
+    }
+    return page.toString('utf8', 0, length);
   } catch {
-    return undefined; // It has exited.
+    return undefined;
+  } finally {
+    if (fd !== undefined) closeSync(fd);
   }
 }

@@ -1,15 +1,15 @@
 import type { Logger } from '../lib/log.ts';
-import { type ClusterFacts, type Decision, decide } from '../lib/policy/decision.ts';
-import { intentOf } from '../lib/policy/intent.ts';
+import { type ClusterFacts, decide } from '../lib/policy/decision.ts';
+import { canWriteRules, findInitWriter } from '../lib/policy/injection.ts';
 import { type Pod, runtimeUid } from '../lib/policy/pod.ts';
 import { isVerdict, REASONS, type Reason, type Verdict } from '../lib/policy/reasons.ts';
 import type { Settings } from '../lib/policy/settings.ts';
 import type { Endpoint } from '../lib/rules/endpoint.ts';
 import { messageOf } from '../lib/rules/errors.ts';
 import { removeRules, type Site } from './enforcer.ts';
-import { type Goal, keepRules, type Repair } from './keeper.ts';
+import { keepRules, type Repair } from './keeper.ts';
 import type { OpenNamespace } from './kernel/namespace.ts';
-import { observeProcesses } from './observation.ts';
+import { runningUids } from './observation.ts';
 import type { ProcessIndex } from './processes.ts';
 import { findSandbox } from './sandbox.ts';
 import { nameOf, type TrackedPod } from './tracked-pod.ts';
@@ -37,12 +37,16 @@ export interface Outcome {
 
 /** For these pods there is no namespace that could ever hold rules. */
 const NO_NAMESPACE: readonly Reason[] = ['HostNetwork', 'UnsupportedRuntime', 'KubeconfigMode'];
+const NEVER_WRITTEN: readonly Reason[] = [...NO_NAMESPACE, 'WaitingForSandbox', 'SandboxUnclear'];
+
+/** How long after its start a root process is looked at again, since a change of UID sends no notification. */
+const SETTLE_MS = 3000;
 
 export async function reconcile(node: Node, tracked: TrackedPod, facts: ClusterFacts): Promise<Outcome> {
   const glance = decide(tracked.pod, node.settings, facts);
   if (glance.kind === 'ignore') {
     // A list comes from a cache, which can be older than the annotations that the rules were written for.
-    const isInDoubt = agentOwnsRules(tracked, node.settings) && !(await node.isCurrent(tracked.pod));
+    const isInDoubt = agentOwnsRules(tracked) && (tracked.isStale || !(await node.isCurrent(tracked.pod)));
     return isInDoubt ? { verdict: tracked.verdict, again: 'retry' } : withdraw(node, tracked, undefined);
   }
   const held = glance.kind === 'hold' ? glance.verdict : undefined;
@@ -61,7 +65,7 @@ export async function withdraw(
   tracked: TrackedPod,
   verdict: Verdict | undefined,
 ): Promise<Outcome> {
-  if (!agentOwnsRules(tracked, node.settings)) return { verdict: verdict && tracked.verdict, again: 'done' };
+  if (!agentOwnsRules(tracked)) return { verdict: verdict && tracked.verdict, again: 'done' };
   return atSandbox(node, tracked, async (site) => {
     await removeRules(site);
     tracked.enrolment = undefined;
@@ -71,11 +75,13 @@ export async function withdraw(
   });
 }
 
-/** Where the checkpoint was lost, a condition that is still True shows that the agent wrote rules. */
-function agentOwnsRules({ pod, enrolment }: TrackedPod, settings: Settings): boolean {
+function agentOwnsRules({ pod, enrolment }: TrackedPod): boolean {
   if (enrolment) return enrolment.owner === 'agent';
-  const intent = intentOf(pod, settings);
-  return pod.status.conditions[0]?.status === 'True' && (!intent || (!isVerdict(intent) && !intent.writer));
+  // The checkpoint may have been lost, and then the condition is the only trace.
+  const [condition] = pod.status.conditions;
+  if (!condition || findInitWriter(pod) || NEVER_WRITTEN.some((reason) => reason === condition.reason)) return false;
+  // An init container that we do not recognise, a shell script for one, may have written them.
+  return condition.status === 'True' || !pod.spec.initContainers.some(canWriteRules);
 }
 
 async function atSandbox(
@@ -83,7 +89,8 @@ async function atSandbox(
   tracked: TrackedPod,
   work: (site: Site) => Promise<Outcome>,
 ): Promise<Outcome> {
-  const { pod, sandbox: known, listedPath, isStale } = tracked;
+  const { pod, sandbox: known, listedPath } = tracked;
+  const isStale = tracked.isStale || tracked.enrolment !== undefined;
   const processes = node.processes.processesOf(runtimeUid(pod), tracked.changedAt);
   const namespace = findSandbox(node.open, pod, { known, processes, listedPath, isStale });
   if (isVerdict(namespace)) {
@@ -93,7 +100,7 @@ async function atSandbox(
   const log = node.log.child({ pod: nameOf(tracked) });
   try {
     if (tracked.enrolment?.sandboxId !== namespace.id) tracked.verification = undefined;
-    tracked.sandbox = { path: namespace.path, id: namespace.id };
+    if (known?.id !== namespace.id) tracked.sandbox = { path: namespace.path, id: namespace.id };
     node.listen(tracked, namespace.nsid());
     return await work({ namespace, processes, log });
   } catch (error) {
@@ -109,35 +116,29 @@ async function atSandbox(
 }
 
 async function enforce(
-  { settings }: Node,
+  node: Node,
   site: Site,
   tracked: TrackedPod,
   facts: ClusterFacts,
+  initApiservers: readonly Endpoint[] = tracked.enrolment?.initApiservers ?? [],
 ): Promise<Outcome> {
   const { pod, enrolment } = tracked;
   const current = enrolment?.sandboxId === site.namespace.id ? enrolment : undefined;
-  const seen = { ...observeProcesses(pod, site.processes), wasRedirected: current !== undefined };
-  const decideWith = (initApiservers: readonly Endpoint[]): Decision =>
-    decide(pod, settings, facts, { ...seen, initApiservers });
-  const decision = decideWith(enrolment?.initApiservers ?? []);
+  const containers = runningUids(pod, site.processes);
+  const decision = decide(pod, node.settings, facts, { containers, initApiservers, wasRedirected: current !== undefined });
   if (decision.kind === 'ignore') return { verdict: undefined, again: 'done' };
+  const isSettling = performance.now() - tracked.changedAt < SETTLE_MS && [...containers.values()].some((uid) => uid === 0);
+  const next: Again = REASONS[decision.verdict.reason] === 'waiting' ? 'retry' : isSettling ? SETTLE_MS : 'done';
 
   // A bad edit, or a proxy that is restarting, is no reason to let go of the rules that a pod has.
-  const redirect = decision.kind === 'redirect' ? decision.redirect : current?.redirect;
-  const isWaiting = REASONS[decision.verdict.reason] === 'waiting';
-  if (!redirect) return { verdict: decision.verdict, again: isWaiting ? 'retry' : 'done' };
-  const ownerInPod = decision.kind === 'redirect' && (decision.intent.writer ? 'init' : 'agent');
-  const goal: Goal = {
-    owner: ownerInPod || (current?.owner ?? 'agent'),
-    backend: settings.backend,
-    listed: [...facts.apiservers, ...settings.extraApiservers],
-    redirectWith(initApiservers) {
-      const refined = ownerInPod === 'init' ? decideWith(initApiservers) : decision;
-      return refined.kind === 'redirect' ? refined.redirect : redirect;
-    },
-  };
-  const { problem, repair, again } = await keepRules(site, tracked, goal);
-  const settled = ownerInPod === 'init' ? decideWith(tracked.enrolment?.initApiservers ?? []) : decision;
-  const verdict = problem ?? (settled.kind === 'ignore' ? undefined : settled.verdict);
-  return { verdict, repair, again: again === 'done' && isWaiting ? 'retry' : again };
+  const wanted =
+    decision.kind === 'redirect'
+      ? ({ redirect: decision.redirect, owner: decision.intent.writer ? 'init' : 'agent' } as const)
+      : current && { redirect: current.redirect, owner: current.owner };
+  if (!wanted) return { verdict: decision.verdict, again: next };
+  const kept = await keepRules(site, tracked, { ...wanted, initApiservers, backend: node.settings.backend });
+  if (kept.moreFromInit) {
+    return enforce(node, site, tracked, facts, [...initApiservers, ...kept.moreFromInit]);
+  }
+  return { verdict: kept.problem ?? decision.verdict, repair: kept.repair, again: kept.again === 'done' ? next : kept.again };
 }

@@ -14,6 +14,8 @@ export interface ReporterOptions {
   readonly nodeName: string;
   readonly pods: ReadonlyMap<string, TrackedPod>;
   readonly log: Logger;
+  /** The apiserver has no such Pod. One that was fetched rather than watched may never get its deletion. */
+  readonly onGone: (uid: string) => void;
 }
 
 export interface Repaired {
@@ -43,7 +45,7 @@ const textOf = (it: Partial<Record<'reason' | 'message', string>> | undefined): 
   it ? `${it.reason}: ${clipped(it.message ?? '')}` : '';
 const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
-export function createReporter({ api, nodeName, pods, log }: ReporterOptions): Reporter {
+export function createReporter({ api, nodeName, pods, log, onGone }: ReporterOptions): Reporter {
   const outboxes = new WeakMap<TrackedPod, Outbox>();
 
   async function sendCondition(tracked: TrackedPod, outbox: Outbox): Promise<Again> {
@@ -93,8 +95,7 @@ export function createReporter({ api, nodeName, pods, log }: ReporterOptions): R
     },
     onError(uid, error) {
       const tracked = pods.get(uid);
-      // The Pod is gone, and its deletion is on its way to us.
-      if (!tracked || isRefusal(error, [404])) return;
+      if (!tracked || isRefusal(error, [404])) return onGone(uid);
       log.warn(
         { pod: nameOf(tracked), error: messageOf(error) },
         "cannot update the Pod's condition or Events; retrying",

@@ -1,5 +1,5 @@
 import { statSync } from 'node:fs';
-import { type Pod, validIps } from '../lib/policy/pod.ts';
+import { type Pod, runtimeUid, validIps } from '../lib/policy/pod.ts';
 import type { Verdict } from '../lib/policy/reasons.ts';
 import type { Namespace, OpenNamespace } from './kernel/namespace.ts';
 import type { PodProcess } from './processes.ts';
@@ -8,6 +8,8 @@ import type { PodProcess } from './processes.ts';
 export interface SandboxRef {
   readonly path: string;
   readonly id: string;
+  /** Whether the runtime itself named it as the pod's new sandbox. */
+  readonly isAnnounced?: boolean;
 }
 
 export interface Clues {
@@ -16,7 +18,7 @@ export interface Clues {
   readonly processes: readonly PodProcess[];
   /** A path from the runtime's list of sandboxes, which may be of an old one. */
   readonly listedPath: string | undefined;
-  /** Whether the Pod comes from the checkpoint, so that its IP may be that of a former sandbox. */
+  /** Whether the Pod's IP may be that of a former sandbox. */
   readonly isStale: boolean;
 }
 
@@ -40,7 +42,7 @@ export function findSandbox(open: OpenNamespace, pod: Pod, clues: Clues): Namesp
   function choose(): Namespace | Verdict {
     const known = reopen(open, clues.known);
     if (known) opened.push(known);
-    if (known && hasPodIp(known)) return known;
+    if (known && (clues.known?.isAnnounced ? hasNetwork(known) : hasPodIp(known))) return known;
     for (const path of candidatePaths(clues, known)) {
       const namespace = open(path);
       if (namespace) opened.push(namespace);
@@ -49,7 +51,8 @@ export function findSandbox(open: OpenNamespace, pod: Pod, clues: Clues): Namesp
     if (confirmed.length > 0) return sole(confirmed);
     // The Pod's IP lags its sandbox. Until it catches up, a sandbox is one with a network, if only one has.
     if (known && hasNetwork(known)) return known;
-    return sole(podIps.length === 0 || clues.isStale ? opened.filter(hasNetwork) : []);
+    const isLagging = podIps.length === 0 ? runtimeUid(pod) === pod.metadata.uid : clues.isStale;
+    return sole(isLagging ? opened.filter(hasNetwork) : []);
   }
 
   try {

@@ -18,7 +18,7 @@ import { allContainers, asRawPod, findVariable, type RawPod } from './raw-pod.ts
 export type Judgement = { readonly refusal: string } | { readonly warnings: readonly string[] };
 
 /** Makes `decide` look past the pod's start, at the rules that it will end up with. */
-const STARTED: Observation = { containers: new Map(), uids: [], wasRedirected: true, initApiservers: [] };
+const STARTED: Observation = { containers: new Map(), wasRedirected: true, initApiservers: [] };
 
 const TOO_LATE = "after kube-detour's last call: have the webhook that did so act on its first call";
 

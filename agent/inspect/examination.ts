@@ -12,7 +12,7 @@ import { checkRedirect } from '../../lib/rules/operations.ts';
 import { proxyEndpoints } from '../../lib/rules/proxy-address.ts';
 import { describeRedirect, makeRedirect, type Redirect } from '../../lib/rules/redirect.ts';
 import { heldRedirect, type Survey, surveyNamespace } from '../../lib/rules/survey.ts';
-import { observeProcesses } from '../observation.ts';
+import { runningUids } from '../observation.ts';
 import { uidOfProcess } from '../processes.ts';
 import { findApps } from './apps.ts';
 import { holdersIn } from './listing.ts';
@@ -32,7 +32,7 @@ export async function examine(
   const intent = intentOf(pod, settings);
   const options = intent && !isVerdict(intent) ? intent.options : undefined;
   const apps = options ? findApps(target, options) : [];
-  const processes = observeProcesses(pod, target.processes);
+  const containers = runningUids(pod, target.processes);
   const nriActive = orUnread(() => isNriActive(request.metrics));
 
   const network = await orUnread(() =>
@@ -41,7 +41,7 @@ export async function examine(
       const held = heldRedirect(survey);
       const initApiservers = held?.routes.map(({ apiserver }) => apiserver) ?? [];
       const apiservers = request.apiservers.length > 0 ? request.apiservers : initApiservers;
-      const seen = { ...processes, wasRedirected: held !== undefined, initApiservers };
+      const seen = { containers, wasRedirected: held !== undefined, initApiservers };
       const decision = decide(pod, settings, { ...request, apiservers }, seen);
       const wanted = decision.kind === 'redirect' ? decision.redirect : undefined;
       return {

@@ -100,7 +100,6 @@ function observationOf({ live }: Evidence): Observation | undefined {
   );
   return {
     containers: new Map(firsts),
-    uids: firsts.map(([, uid]) => uid),
     wasRedirected: !isUnknown(live.rules) && live.rules.held !== undefined,
     initApiservers: [],
   };

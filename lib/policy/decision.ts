@@ -3,7 +3,7 @@ import { InputError } from '../rules/errors.ts';
 import { proxyEndpoints } from '../rules/proxy-address.ts';
 import { describeRedirect, describeUncovered, makeRedirect, type Redirect } from '../rules/redirect.ts';
 import type { Uid } from '../rules/uid.ts';
-import { type Exclusions, findBypass, findExclusions, findLoop, type RunningUids } from './identity.ts';
+import { findBypass, findExclusions, findLoop, type RunningUids } from './identity.ts';
 import { type Intent, intentOf } from './intent.ts';
 import { directInitContainers } from './order.ts';
 import { containersOf, type Pod, statusesOf, validIps } from './pod.ts';
@@ -21,8 +21,6 @@ export interface ClusterFacts {
 /** What only the node can see. After a reboot a Pod's status still describes the old sandbox; this does not. */
 export interface Observation {
   readonly containers: RunningUids;
-  /** Of all the pod's processes, including those of containers that its status does not list yet. */
-  readonly uids: readonly Uid[];
   /** Whether this sandbox has had its rules already. */
   readonly wasRedirected: boolean;
   /** The apiserver addresses in the rules that init wrote. */
@@ -65,7 +63,7 @@ export function decide(pod: Pod, settings: Settings, facts: ClusterFacts, seen?:
   const bypass = findBypass(pod, options, exclusions, running) ?? findLoop(options, exclusions);
   // Init has written its rules whatever we think of them, and they are better kept than lost.
   if (bypass && !writer) return hold(bypass);
-  const waiting = findWait(pod, intent, exclusions, seen);
+  const waiting = findWait(pod, intent, seen);
   if (waiting) return hold(waiting);
 
   const apiservers = [...facts.apiservers, ...settings.extraApiservers, ...addressesOfInit(intent, seen)];
@@ -109,7 +107,6 @@ function addressesOfInit({ writer }: Intent, seen: Observation | undefined): End
 function findWait(
   pod: Pod,
   { options, writer }: Intent,
-  { proxyUid }: Exclusions,
   seen?: Observation,
 ): Verdict | undefined {
   if (seen?.wasRedirected) return undefined;
@@ -130,9 +127,7 @@ function findWait(
           (status) => status.name === name && (status.state?.running ?? status.state?.terminated),
         );
   const isPast = containers.slice(containers.indexOf(last) + 1).some(({ name }) => hasStarted(name));
-  // With the apiserver away the status is stale, and a process with the proxy's UID is the only sign.
-  const proxyUids = proxyUid === undefined ? options.excludeUids : [proxyUid];
-  if (isPast || seen?.uids.some((uid) => proxyUids.includes(uid))) return undefined;
+  if (isPast) return undefined;
   return {
     reason: 'WaitingForInit',
     message: `init container ${last.name} runs before the proxy, so it goes direct`,

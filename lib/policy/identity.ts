@@ -31,10 +31,11 @@ export function isUserContainer({ name, command }: Container): boolean {
   );
 }
 
+/** A process that starts as root can change its UID, so what runs counts before what is declared. */
 export function uidOf(pod: Pod, container: Container, running: RunningUids): Uid | undefined {
   const declared = container.securityContext?.runAsUser ?? pod.spec.securityContext?.runAsUser;
   const reported = statusesOf(pod).find(({ name }) => name === container.name)?.user?.linux?.uid;
-  const uid = declared ?? running.get(container.name) ?? reported;
+  const uid = running.get(container.name) ?? declared ?? reported;
   return uid !== undefined && Number.isInteger(uid) && uid >= 0 && uid < 2 ** 32 - 1
     ? (uid as Uid)
     : undefined;

@@ -90,7 +90,7 @@ function literalEndpoint(text: string): Endpoint[] {
   }
 }
 
-function canWriteRules({ securityContext }: Container): boolean {
+export function canWriteRules({ securityContext }: Container): boolean {
   const added = securityContext?.capabilities?.add ?? [];
   return securityContext?.privileged === true || added.some((name) => /^(CAP_)?(NET_ADMIN|ALL)$/i.test(name));
 }

@@ -135,10 +135,13 @@ export function hasFinished({ status }: Pod): boolean {
   return status.phase === 'Succeeded' || status.phase === 'Failed';
 }
 
-/** The UID that names the pod's cgroup and its sandbox. */
+/**
+ * The UID that names the pod's cgroup and its sandbox. Any author can dress a Pod as a mirror pod, so only a static
+ * pod's hash is believed, and the agent also wants the IP in its status, which only the kubelet writes.
+ */
 export function runtimeUid({ metadata }: Pod): string {
-  const isMirror = metadata.ownerReferences.some(({ kind }) => kind === 'Node');
-  return (isMirror && metadata.annotations[MIRROR_ANNOTATION]) || metadata.uid;
+  const hash = metadata.annotations[MIRROR_ANNOTATION] ?? '';
+  return /^[\da-f]{32}$/.test(hash) ? hash : metadata.uid;
 }
 
 export function validIps(entries: readonly { ip: string }[]): Ip[] {

@@ -8,7 +8,7 @@ import {
   startNodeProxy,
   whoAnswers,
 } from '../support/cluster/answers.ts';
-import { clientPod, useCluster } from '../support/cluster/index.ts';
+import { clientPod, images, useCluster } from '../support/cluster/index.ts';
 import { redirectSuite } from '../support/cluster/redirect-suite.ts';
 import { eventually } from '../support/wait.ts';
 
@@ -149,29 +149,41 @@ test.serial(
 
 // Last, as the cluster is slow to recover from it.
 test.serial(
-  'with the apiserver stopped and the agent restarted, flushed rules still come back',
+  'with the apiserver stopped and the agent restarted, flushed rules and a killed sandbox come back',
   async (t) => {
     const namespace = await namespaceFor(t);
     await eventually('the old agent to go', async () => (await agents().list('pod')).length === 0);
-    await Promise.all([cluster.installChart(agentOnly), namespace.startPod(podWithProxy('app'))]);
+    // Only its image gives this proxy its UID, so the agent must find its process with no help from the status.
+  const command = ['node', '-e', "http.createServer((_, response) => response.end('proxy\\n')).listen(5443)"];
+  const parts = { app: { securityContext: { runAsUser: 2000 } }, containers: [{ name: 'proxy', image: images.client, command }] };
+  await Promise.all([cluster.installChart(agentOnly), namespace.startPod(podWithProxy('app', {}, parts))]);
     await answered(namespace, 'app', 'proxy');
-    const { path } = await namespace.netns('app');
+    let { pid } = await namespace.netns('app');
     const { metadata } = await namespace.get('pod', 'app');
     const saved = async () =>
       JSON.parse(await cluster.node.run(['cat', '/var/lib/kube-detour/checkpoint.json'])).pods;
     await eventually('the checkpoint', async () =>
       (await saved()).some(({ pod, enrolment }) => pod.metadata.uid === metadata.uid && enrolment),
     );
-    const inPod = (...argv) => cluster.node.run(['nsenter', `--net=${path}`, ...argv]);
-    const answer = () => inPod('curl', '-sS', '-m', '2', `http://${API_VIP}`);
+    const inPod = (...argv) => cluster.node.run(['nsenter', `--net=/proc/${pid}/ns/net`, ...argv]);
+    const proxyAnswers = async () => (await inPod('curl', '-sS', '-m', '2', `http://${API_VIP}`)) === 'proxy\n';
 
     await cluster.node.stopDaemon('kube-apiserver');
     await cluster.node.run(['kill', '-KILL', await agentPid()]);
     await inPod('nft', 'flush', 'ruleset');
-    t.is(await eventually('the proxy to answer', answer), 'proxy\n');
+    t.true(await eventually('the proxy to answer', proxyAnswers));
     await inPod('nft', 'flush', 'ruleset');
-    t.is(await eventually('the proxy to answer again', answer), 'proxy\n');
-    cluster.node.startDaemon('kube-apiserver');
+    t.true(await eventually('the proxy to answer again', proxyAnswers));
+  
+  const killed = pid;
+  await cluster.node.run(['kill', '-KILL', String(killed)]);
+  const findSandbox = `grep -l ${metadata.uid} $(ps -o pid= -u 65535 | sed 's| *\\(.*\\)|/proc/\\1/cgroup|') </dev/null`;
+  await eventually('a new sandbox', async () => {
+    pid = Number((await cluster.node.run(['sh', '-c', findSandbox])).split('/')[2]);
+    return pid !== killed;
+  });
+  t.true(await eventually('the proxy to answer there', proxyAnswers));
+  cluster.node.startDaemon('kube-apiserver');
     await cluster.apiserverReady();
   },
 );

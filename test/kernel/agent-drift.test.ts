@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync, readlinkSync, rmSync, writeFileSync } from 'node:fs';
+import { readlinkSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { conditionOf, makeSandbox, reported, runPod } from '../support/agent/running-pod.ts';
@@ -109,21 +109,11 @@ test('a pod whose nft hangs or fails delays no other, and is retried', async (t)
   ];
   const flag = join(node.folder, 'broken');
   writeFileSync(flag, '');
-  mkdirSync(join(node.folder, 'bin'));
-  writeFileSync(
-    join(node.folder, 'bin/nft'),
-    `#!/bin/sh
-    [ -e ${flag} ] && case $(readlink /proc/self/ns/net) in
-      '${readlinkSync(hungSandbox.path)}') exec sleep 600 ;;
-      '${readlinkSync(failingSandbox.path)}') echo 'Error: out of luck' >&2; exit 1 ;;
-    esac
-    PATH=\${PATH#*:} exec nft "$@"`,
-  );
-  chmodSync(join(node.folder, 'bin/nft'), 0o755);
-  await node.startAgent({
-    settings: { backend: 'nftables' },
-    env: { PATH: `${node.folder}/bin:/usr/sbin:/usr/bin:/sbin:/bin` },
-  });
+  const env = node.withNftShim(`[ -e ${flag} ] && case $(readlink /proc/self/ns/net) in
+    '${readlinkSync(hungSandbox.path)}') exec sleep 600 ;;
+    '${readlinkSync(failingSandbox.path)}') echo 'Error: out of luck' >&2; exit 1 ;;
+  esac`);
+  await node.startAgent({ settings: { backend: 'nftables' }, env });
   const healthy = agentPod();
   await makeSandbox(t, node, healthy);
   for (const pod of [hung, failing, healthy]) node.api.put('pods', pod);
@@ -150,4 +140,14 @@ test('a burst that overflows the netlink socket crashes nothing, and loses no re
   agent.resume();
   await agent.logged(/the kernel dropped notifications/);
   t.true(await victim.answers('proxy'));
+});
+
+test('commits in a pod whose rules cannot be written do not defeat its back-off', async (t) => {
+  const node = await startTestNode(t);
+  const agent = await node.startAgent({ settings: { backend: 'nftables' }, env: node.withNftShim('exit 1') });
+  const { pod, sh } = await runPod(t, node);
+  await reported(pod, 'WriteFailed');
+  await sh('for i in $(seq 150); do nft add table ip t$i; done');
+  // Back-off alone takes about five minutes to reach this many.
+  t.true((await agent.metric('kube_detour_reconcile_duration_seconds_count')) < 45);
 });

@@ -1,4 +1,4 @@
-import { readFileSync, statSync, writeFileSync } from 'node:fs';
+import { readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { makeSandbox, reported, runPod, withFinishedInit } from '../support/agent/running-pod.ts';
@@ -153,4 +153,28 @@ test('bad settings and missing capabilities stop the agent with one line', async
     t.regex(exit.stderr, message);
     t.regex(exit.stderr, /^.*\n$/);
   }
+});
+
+test('with the checkpoint lost, an opt-out removes the rules whatever the condition last said', async (t) => {
+  const { node, agent, pod, annotate, answers } = await enrolled(t);
+  annotate({ 'proxy-address': '70000' });
+  await reported(pod, 'InvalidAnnotation');
+  await agent.stop();
+  rmSync(checkpointOf(node));
+  annotate({ enabled: 'false' });
+  await node.startAgent();
+  t.true(await answers('apiserver'));
+});
+
+test('a removal that fails while the agent leaves is tried again', async (t) => {
+  const node = await startTestNode(t);
+  const flag = join(node.folder, 'fail-once');
+  const agent = await node.startAgent({ env: node.withNftShim(`rm ${flag} 2>/dev/null && exit 1`) });
+  const { pod, whoAnswers } = await runPod(t, node);
+  await reported(pod, 'Redirected');
+  writeFileSync(flag, '');
+  node.api.put('nodes', { metadata: { name: 'node1' } });
+  await agent.stop();
+  t.true(agent.lines.some(({ reason }) => reason === 'WriteFailed'));
+  t.is(await whoAnswers(VIP), 'apiserver');
 });

@@ -1,7 +1,6 @@
-import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { makeSandbox } from '../support/agent/running-pod.ts';
+import { makeSandbox, reported, runPod } from '../support/agent/running-pod.ts';
 import { agentPod, startTestNode } from '../support/agent/test-node.ts';
 import { VIP } from '../support/netns.ts';
 import { startNriRuntime } from '../support/nri-runtime.ts';
@@ -72,15 +71,20 @@ test('a pod with a bad annotation is held back, and one that must run its init c
 });
 
 test('a hung nft holds back a pod that opted in, but not one that allPods selects', async (t) => {
-  const { node, newSandbox } = await nodeWithNri(t, ({ folder }) => {
-    mkdirSync(join(folder, 'bin'));
-    writeFileSync(join(folder, 'bin/nft'), '#!/bin/sh\nexec sleep 600\n', { mode: 0o755 });
-    return { settings: { allPods: { profile: 'yurthub' } }, env: { PATH: `${folder}/bin:/usr/bin:/bin` } };
-  });
+  const { node, newSandbox } = await nodeWithNri(t, ({ withNftShim }) => ({ settings: { allPods: { profile: 'yurthub' } }, env: withNftShim('exec sleep 600') }));
   const [optedIn, selected] = [agentPod(), agentPod()];
   selected.metadata.annotations = undefined;
   const [first, second] = [await newSandbox(optedIn), await newSandbox(selected)];
   for (const pod of [optedIn, selected]) node.api.put('pods', pod);
   await t.throwsAsync(first.announce(), { message: /holds this pod back.*took over/ });
   await t.notThrowsAsync(second.announce());
+});
+
+test("the sandbox that the runtime names beats an old one that still has the Pod's IP", async (t) => {
+  const { node, newSandbox } = await nodeWithNri(t);
+  const { pod } = await runPod(t, node);
+  await reported(pod, 'Redirected');
+  const { announce, whoAnswers } = await newSandbox({ ...pod, status: { podIPs: [{ ip: '10.244.200.1' }] } });
+  await eventually('an answer in time', () => announce().then(() => true));
+  t.is(await whoAnswers(VIP), 'proxy');
 });

@@ -1,11 +1,5 @@
 import test from 'ava';
-import {
-  conditionOf,
-  makeSandbox,
-  reported,
-  runPod,
-  withFinishedInit,
-} from '../support/agent/running-pod.ts';
+import { conditionOf, makeSandbox, reported, runPod, withFinishedInit } from '../support/agent/running-pod.ts';
 import { agentPod, startTestNode } from '../support/agent/test-node.ts';
 import { APP_UID, ENDPOINT, makeNetns, NODE_IP, PROXY_UID, VIP } from '../support/netns.ts';
 import { eventually } from '../support/wait.ts';
@@ -255,4 +249,51 @@ test('malformed pods affect nobody else', async (t) => {
   }
   await (await runPod(t, node)).answers('proxy');
   t.is((await agent.page('/healthz')).status, 200);
+});
+
+test('a Pod that only claims to mirror a static pod gets nothing, and the real mirror gets its rules', async (t) => {
+  const hash = 'ab12'.repeat(8);
+  const [mirror, pretender] = [agentPod(), agentPod({ 'proxy-address': '6000' })];
+  for (const pod of [mirror, pretender]) pod.metadata.annotations['kubernetes.io/config.mirror'] = hash;
+  pretender.status = {};
+  const { whoAnswers, answers } = await makeSandbox(t, node, { ...mirror, metadata: { uid: hash } });
+  node.api.put('pods', pretender);
+  await reported(pretender, 'WaitingForSandbox');
+  t.is(await whoAnswers(VIP), 'apiserver');
+  node.api.put('pods', mirror);
+  await answers('proxy');
+});
+
+test("a new sandbox gets its rules while the status still has the old one's IP and containers", async (t) => {
+  const pod = agentPod();
+  pod.spec.initContainers = [{ name: 'migrate' }];
+  pod.spec.containers[1].securityContext = undefined;
+  const first = await makeSandbox(t, node, pod);
+  const proxy = await first.startContainer('proxy', PROXY_UID);
+  node.api.put('pods', pod);
+  await reported(pod, 'Redirected');
+  await Promise.all([proxy.stop(), first.pause.stop(), first.destroy()]);
+  const second = await makeSandbox(t, node, pod, { podIps: ['10.244.200.1'] });
+  await second.startUnlisted('proxy', PROXY_UID);
+  await second.answers('proxy');
+  t.is(await second.whoAnswers(VIP, PROXY_UID), 'apiserver');
+});
+
+test("a sandbox process with the proxy's UID is not taken for the proxy", async (t) => {
+  const pod = agentPod();
+  pod.spec.initContainers = [{ name: 'migrate' }];
+  const { path, whoAnswers } = await makeSandbox(t, node, pod);
+  await node.startContainer(pod, ['nsenter', `--net=${path}`], PROXY_UID);
+  node.api.put('pods', pod);
+  await reported(pod, 'WaitingForInit');
+  t.is(await whoAnswers(VIP), 'apiserver');
+});
+
+test("an app that starts as root and then takes the proxy's UID is reported", async (t) => {
+  const pod = agentPod();
+  pod.spec.containers[0].securityContext.runAsUser = 0;
+  const { startContainer } = await makeSandbox(t, node, pod);
+  await startContainer('app', PROXY_UID);
+  node.api.put('pods', pod);
+  t.is((await reported(pod, 'UidConflict')).status, 'False');
 });

@@ -17,7 +17,6 @@ test("format 1's pods are given the rules that they had", (t) => {
   for (const { pod, enrolment } of pods) {
     const seen = {
       containers: new Map(),
-      uids: [],
       wasRedirected: true,
       initApiservers: enrolment.initApiservers,
     };

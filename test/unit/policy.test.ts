@@ -153,7 +153,7 @@ test("only the app's init containers that precede the proxy delay the rules", (t
     /^hold WaitingForInit/,
   );
   t.is(judge(podWith({}, { initContainers: [container('istio-init', 0)] })), REDIRECTED);
-  const seen = { containers: new Map(), uids: [1359], wasRedirected: false, initApiservers: [] };
+  const seen = { containers: new Map([['proxy', 1359]]), wasRedirected: false, initApiservers: [] };
   t.is(judge(podWith({}, { initContainers: [migrate] }), { seen }), REDIRECTED);
 });
 
@@ -222,15 +222,10 @@ test('allPods leaves out hostNetwork pods, excluded namespaces and listed owners
   }
 });
 
-test('a static pod runs under its mirror annotation, which no other pod can borrow', (t) => {
-  const metadata = { uid: 'api', annotations: { 'kubernetes.io/config.mirror': 'hash' } };
-  t.is(
-    runtimeUid(
-      parsePod({ metadata: { ...metadata, ownerReferences: [{ kind: 'Node', name: 'n' }] }, spec: {} }),
-    ),
-    'hash',
-  );
-  t.is(runtimeUid(parsePod({ metadata, spec: {} })), 'api');
+test("a mirror pod runs under its static pod's hash, and cannot name an ordinary pod's UID", (t) => {
+  const uidWith = (mirror) => runtimeUid(parsePod({ metadata: { uid: 'own', annotations: { 'kubernetes.io/config.mirror': mirror } }, spec: {} }));
+  t.is(uidWith('ab12'.repeat(8)), 'ab12'.repeat(8));
+  t.is(uidWith('0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0'), 'own');
 });
 
 test('bad settings are refused by name', (t) => {

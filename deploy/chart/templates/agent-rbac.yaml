@@ -4,7 +4,7 @@
 {{- include "kube-detour.grant" (dict "root" . "component" "agent" "rules" `
 - { apiGroups: [""], resources: [pods], verbs: [get, list, watch] }
 - { apiGroups: [""], resources: [pods/status], verbs: [patch] }
-- { apiGroups: ["", events.k8s.io], resources: [events], verbs: [create] }
+- { apiGroups: [""], resources: [events], verbs: [create] }
 - { apiGroups: [""], resources: [nodes], verbs: [get] }
 - { apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch] }
 `) }}

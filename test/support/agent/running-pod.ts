@@ -38,6 +38,12 @@ export async function makeSandbox(
       pod.status.containerStatuses = [...others, { name, containerID: container.id, state: { running: {} } }];
       return container;
     },
+    /** Starts a container that the Pod's status does not list. Only a mount, as the kubelet makes it, names it. */
+    startUnlisted(name: string, uid: number) {
+      const folder = `${node.folder}/pods/${pod.metadata.uid}/containers/${name}`;
+      const mount = `mkdir -p ${folder} && touch ${folder}/log && mount --bind ${folder}/log /dev/full && exec "$@"`;
+      return node.startContainer(pod, [...enter, 'unshare', '--mount', 'sh', '-c', mount, 'sh'], uid);
+    },
     answers: (who: string, address = VIP) =>
       eventually(`${who} to answer at ${address}`, async () => (await netns.whoAnswers(address)) === who, {
         intervalMs: 10,

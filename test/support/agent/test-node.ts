@@ -149,6 +149,12 @@ export async function startTestNode(t: {
     folder,
     startContainer,
     launchAgent,
+    /** An agent's environment in which this shell script runs before each `nft`. */
+    withNftShim(script: string) {
+      mkdirSync(join(folder, 'bin'));
+      writeFileSync(join(folder, 'bin/nft'), `#!/bin/sh\n${script}\nPATH=\${PATH#*:} exec nft "$@"\n`, { mode: 0o755 });
+      return { PATH: `${folder}/bin:${env.PATH}` };
+    },
     async startAgent(options?: AgentOptions) {
       const agent = launchAgent(options);
       await agent.logged(/^ready/);
