@@ -71,7 +71,13 @@ export function createController({ config, api, log, open, staleness }: Controll
   });
   const pods = store.byUid;
   const metrics = createMetrics(pods, staleness);
-  const reporter = createReporter({ api, nodeName: config.nodeName, pods, log, onGone: (uid) => store.remove(uid) });
+  const reporter = createReporter({
+    api,
+    nodeName: config.nodeName,
+    pods,
+    log,
+    onGone: (uid) => store.remove(uid),
+  });
   const drift = watchDrift({
     pods,
     open,
@@ -152,13 +158,15 @@ export function createController({ config, api, log, open, staleness }: Controll
     reconcileAll,
     async leave(why): Promise<void> {
       farewell = { reason: 'AgentLeft', message: `the agent removed the rules, as ${why}` };
-      const stuck = (): TrackedPod[] => [...pods.values()].filter(({ verdict }) => verdict?.reason === 'WriteFailed');
+      const stuck = (): TrackedPod[] =>
+        [...pods.values()].filter(({ verdict }) => verdict?.reason === 'WriteFailed');
       const deadline = performance.now() + LEAVE_RETRY_MS;
       await reconcileAll();
       // The queue retries them meanwhile.
       while (stuck().length > 0 && performance.now() < deadline) await sleep(100);
       const left = stuck().map(nameOf);
-      if (left.length > 0) log.error({ pods: left }, 'rules are left in these pods: recreate them, or run cleanup');
+      if (left.length > 0)
+        log.error({ pods: left }, 'rules are left in these pods: recreate them, or run cleanup');
       const reports = [...pods.values()].map((tracked) => reporter.report(tracked));
       await Promise.all([left.length > 0 ? checkpoint.save() : checkpoint.discard(), ...reports]);
     },

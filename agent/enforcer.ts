@@ -57,7 +57,8 @@ export async function writeRules(
     redirect,
     choice,
   );
-  if (changes.length === 0) return { fingerprint: before, isCertain: sameFingerprint(before, after), backend, shadows, wrote: false };
+  if (changes.length === 0)
+    return { fingerprint: before, isCertain: sameFingerprint(before, after), backend, shadows, wrote: false };
   log.info(
     {
       backend,

@@ -38,7 +38,10 @@ export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbo
   // A static pod's sandbox has another UID than its mirror Pod, which any author could claim under another name.
   const cached = ({ uid, name, namespace }: Sandbox): TrackedPod | undefined =>
     store.byUid.get(uid) ??
-    [...store.byUid.values()].find(({ pod }) => runtimeUid(pod) === uid && pod.metadata.name === name && pod.metadata.namespace === namespace);
+    [...store.byUid.values()].find(
+      ({ pod }) =>
+        runtimeUid(pod) === uid && pod.metadata.name === name && pod.metadata.namespace === namespace,
+    );
 
   async function findPod(sandbox: Sandbox): Promise<TrackedPod> {
     let cause = 'it has been deleted';
@@ -84,7 +87,10 @@ export function handleSandboxes(hooks: SandboxHooks): Pick<NriOptions, 'onSandbo
         await withDeadline(prepare(sandbox, sandbox.netnsPath));
       } catch (error) {
         const pod = `${sandbox.namespace}/${sandbox.name}`;
-        log.warn({ pod, error: messageOf(error) }, optedIn ? 'holding a pod back' : 'a pod starts without its rules');
+        log.warn(
+          { pod, error: messageOf(error) },
+          optedIn ? 'holding a pod back' : 'a pod starts without its rules',
+        );
         if (optedIn)
           throw new Error(
             `kube-detour holds this pod back, as its rules are not written: ${messageOf(error)}`,

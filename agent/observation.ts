@@ -5,7 +5,9 @@ import { firstProcesses, type PodProcess, readProc, uidOfProcess } from './proce
 
 /** Which containers run, and as whom. */
 export function runningUids(pod: Pod, processes: readonly PodProcess[]): RunningUids {
-  const listed = new Map(statusesOf(pod).map(({ name, containerID }) => [containerID?.split('://').at(-1), name]));
+  const listed = new Map(
+    statusesOf(pod).map(({ name, containerID }) => [containerID?.split('://').at(-1), name]),
+  );
   const running = new Map<string, Uid>();
   for (const { pid, containerId } of firstProcesses(processes)) {
     const name = listed.get(containerId) ?? nameFromMounts(pod, pid);
@@ -23,5 +25,6 @@ function nameFromMounts(pod: Pod, pid: number): string | undefined {
   // Until it runs the container's program, this is the runtime's process, and root.
   if (/^(runc:|crun)/.test(readProc(pid, 'comm') ?? '')) return undefined;
   const mounts = readProc(pid, 'mountinfo') ?? '';
-  return containersOf(pod).find(({ name }) => mounts.includes(`/${runtimeUid(pod)}/containers/${name}/`))?.name;
+  return containersOf(pod).find(({ name }) => mounts.includes(`/${runtimeUid(pod)}/containers/${name}/`))
+    ?.name;
 }

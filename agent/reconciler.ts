@@ -79,7 +79,8 @@ function agentOwnsRules({ pod, enrolment }: TrackedPod): boolean {
   if (enrolment) return enrolment.owner === 'agent';
   // The checkpoint may have been lost, and then the condition is the only trace.
   const [condition] = pod.status.conditions;
-  if (!condition || findInitWriter(pod) || NEVER_WRITTEN.some((reason) => reason === condition.reason)) return false;
+  if (!condition || findInitWriter(pod) || NEVER_WRITTEN.some((reason) => reason === condition.reason))
+    return false;
   // An init container that we do not recognise, a shell script for one, may have written them.
   return condition.status === 'True' || !pod.spec.initContainers.some(canWriteRules);
 }
@@ -125,10 +126,16 @@ async function enforce(
   const { pod, enrolment } = tracked;
   const current = enrolment?.sandboxId === site.namespace.id ? enrolment : undefined;
   const containers = runningUids(pod, site.processes);
-  const decision = decide(pod, node.settings, facts, { containers, initApiservers, wasRedirected: current !== undefined });
+  const decision = decide(pod, node.settings, facts, {
+    containers,
+    initApiservers,
+    wasRedirected: current !== undefined,
+  });
   if (decision.kind === 'ignore') return { verdict: undefined, again: 'done' };
-  const isSettling = performance.now() - tracked.changedAt < SETTLE_MS && [...containers.values()].some((uid) => uid === 0);
-  const next: Again = REASONS[decision.verdict.reason] === 'waiting' ? 'retry' : isSettling ? SETTLE_MS : 'done';
+  const isSettling =
+    performance.now() - tracked.changedAt < SETTLE_MS && [...containers.values()].some((uid) => uid === 0);
+  const next: Again =
+    REASONS[decision.verdict.reason] === 'waiting' ? 'retry' : isSettling ? SETTLE_MS : 'done';
 
   // A bad edit, or a proxy that is restarting, is no reason to let go of the rules that a pod has.
   const wanted =
@@ -140,5 +147,9 @@ async function enforce(
   if (kept.moreFromInit) {
     return enforce(node, site, tracked, facts, [...initApiservers, ...kept.moreFromInit]);
   }
-  return { verdict: kept.problem ?? decision.verdict, repair: kept.repair, again: kept.again === 'done' ? next : kept.again };
+  return {
+    verdict: kept.problem ?? decision.verdict,
+    repair: kept.repair,
+    again: kept.again === 'done' ? next : kept.again,
+  };
 }

@@ -48,9 +48,7 @@ export async function examine(
         rules: await orUnread(() => compare(survey, wanted, settings)),
         traffic: await orUnread(() => {
           const redirect =
-            options?.mode === 'kubeconfig'
-              ? voluntary(request, options, processes.containers)
-              : (wanted ?? held);
+            options?.mode === 'kubeconfig' ? voluntary(request, options, containers) : (wanted ?? held);
           if (!options || !redirect) throw new Error('there is no redirect to follow');
           return probeTraffic({ target, namespace, options, redirect, apps });
         }),

@@ -104,11 +104,7 @@ function addressesOfInit({ writer }: Intent, seen: Observation | undefined): End
   return [...writer.ownApiservers, ...resolved];
 }
 
-function findWait(
-  pod: Pod,
-  { options, writer }: Intent,
-  seen?: Observation,
-): Verdict | undefined {
+function findWait(pod: Pod, { options, writer }: Intent, seen?: Observation): Verdict | undefined {
   if (seen?.wasRedirected) return undefined;
   const statuses = statusesOf(pod);
   if (writer && statuses.find(({ name }) => name === writer.container)?.state?.terminated?.exitCode !== 0) {

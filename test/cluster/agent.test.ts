@@ -154,9 +154,16 @@ test.serial(
     const namespace = await namespaceFor(t);
     await eventually('the old agent to go', async () => (await agents().list('pod')).length === 0);
     // Only its image gives this proxy its UID, so the agent must find its process with no help from the status.
-  const command = ['node', '-e', "http.createServer((_, response) => response.end('proxy\\n')).listen(5443)"];
-  const parts = { app: { securityContext: { runAsUser: 2000 } }, containers: [{ name: 'proxy', image: images.client, command }] };
-  await Promise.all([cluster.installChart(agentOnly), namespace.startPod(podWithProxy('app', {}, parts))]);
+    const command = [
+      'node',
+      '-e',
+      "http.createServer((_, response) => response.end('proxy\\n')).listen(5443)",
+    ];
+    const parts = {
+      app: { securityContext: { runAsUser: 2000 } },
+      containers: [{ name: 'proxy', image: images.client, command }],
+    };
+    await Promise.all([cluster.installChart(agentOnly), namespace.startPod(podWithProxy('app', {}, parts))]);
     await answered(namespace, 'app', 'proxy');
     let { pid } = await namespace.netns('app');
     const { metadata } = await namespace.get('pod', 'app');
@@ -166,7 +173,8 @@ test.serial(
       (await saved()).some(({ pod, enrolment }) => pod.metadata.uid === metadata.uid && enrolment),
     );
     const inPod = (...argv) => cluster.node.run(['nsenter', `--net=/proc/${pid}/ns/net`, ...argv]);
-    const proxyAnswers = async () => (await inPod('curl', '-sS', '-m', '2', `http://${API_VIP}`)) === 'proxy\n';
+    const proxyAnswers = async () =>
+      (await inPod('curl', '-sS', '-m', '2', `http://${API_VIP}`)) === 'proxy\n';
 
     await cluster.node.stopDaemon('kube-apiserver');
     await cluster.node.run(['kill', '-KILL', await agentPid()]);
@@ -174,16 +182,16 @@ test.serial(
     t.true(await eventually('the proxy to answer', proxyAnswers));
     await inPod('nft', 'flush', 'ruleset');
     t.true(await eventually('the proxy to answer again', proxyAnswers));
-  
-  const killed = pid;
-  await cluster.node.run(['kill', '-KILL', String(killed)]);
-  const findSandbox = `grep -l ${metadata.uid} $(ps -o pid= -u 65535 | sed 's| *\\(.*\\)|/proc/\\1/cgroup|') </dev/null`;
-  await eventually('a new sandbox', async () => {
-    pid = Number((await cluster.node.run(['sh', '-c', findSandbox])).split('/')[2]);
-    return pid !== killed;
-  });
-  t.true(await eventually('the proxy to answer there', proxyAnswers));
-  cluster.node.startDaemon('kube-apiserver');
+
+    const killed = pid;
+    await cluster.node.run(['kill', '-KILL', String(killed)]);
+    const findSandbox = `grep -l ${metadata.uid} $(ps -o pid= -u 65535 | sed 's| *\\(.*\\)|/proc/\\1/cgroup|') </dev/null`;
+    await eventually('a new sandbox', async () => {
+      pid = Number((await cluster.node.run(['sh', '-c', findSandbox])).split('/')[2]);
+      return pid !== killed;
+    });
+    t.true(await eventually('the proxy to answer there', proxyAnswers));
+    cluster.node.startDaemon('kube-apiserver');
     await cluster.apiserverReady();
   },
 );

@@ -71,7 +71,10 @@ test('a pod with a bad annotation is held back, and one that must run its init c
 });
 
 test('a hung nft holds back a pod that opted in, but not one that allPods selects', async (t) => {
-  const { node, newSandbox } = await nodeWithNri(t, ({ withNftShim }) => ({ settings: { allPods: { profile: 'yurthub' } }, env: withNftShim('exec sleep 600') }));
+  const { node, newSandbox } = await nodeWithNri(t, ({ withNftShim }) => ({
+    settings: { allPods: { profile: 'yurthub' } },
+    env: withNftShim('exec sleep 600'),
+  }));
   const [optedIn, selected] = [agentPod(), agentPod()];
   selected.metadata.annotations = undefined;
   const [first, second] = [await newSandbox(optedIn), await newSandbox(selected)];

@@ -1,5 +1,11 @@
 import test from 'ava';
-import { conditionOf, makeSandbox, reported, runPod, withFinishedInit } from '../support/agent/running-pod.ts';
+import {
+  conditionOf,
+  makeSandbox,
+  reported,
+  runPod,
+  withFinishedInit,
+} from '../support/agent/running-pod.ts';
 import { agentPod, startTestNode } from '../support/agent/test-node.ts';
 import { APP_UID, ENDPOINT, makeNetns, NODE_IP, PROXY_UID, VIP } from '../support/netns.ts';
 import { eventually } from '../support/wait.ts';

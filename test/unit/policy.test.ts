@@ -223,7 +223,13 @@ test('allPods leaves out hostNetwork pods, excluded namespaces and listed owners
 });
 
 test("a mirror pod runs under its static pod's hash, and cannot name an ordinary pod's UID", (t) => {
-  const uidWith = (mirror) => runtimeUid(parsePod({ metadata: { uid: 'own', annotations: { 'kubernetes.io/config.mirror': mirror } }, spec: {} }));
+  const uidWith = (mirror) =>
+    runtimeUid(
+      parsePod({
+        metadata: { uid: 'own', annotations: { 'kubernetes.io/config.mirror': mirror } },
+        spec: {},
+      }),
+    );
   t.is(uidWith('ab12'.repeat(8)), 'ab12'.repeat(8));
   t.is(uidWith('0b1c2d3e-4f50-6172-8394-a5b6c7d8e9f0'), 'own');
 });

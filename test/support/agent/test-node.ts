@@ -152,7 +152,9 @@ export async function startTestNode(t: {
     /** An agent's environment in which this shell script runs before each `nft`. */
     withNftShim(script: string) {
       mkdirSync(join(folder, 'bin'));
-      writeFileSync(join(folder, 'bin/nft'), `#!/bin/sh\n${script}\nPATH=\${PATH#*:} exec nft "$@"\n`, { mode: 0o755 });
+      writeFileSync(join(folder, 'bin/nft'), `#!/bin/sh\n${script}\nPATH=\${PATH#*:} exec nft "$@"\n`, {
+        mode: 0o755,
+      });
       return { PATH: `${folder}/bin:${env.PATH}` };
     },
     async startAgent(options?: AgentOptions) {
