@@ -1,0 +1,55 @@
+// make bench [ARGS='agent webhook']: runs the benchmarks whose names start so, and prints Markdown.
+import { availableParallelism, cpus, loadavg, release, totalmem } from 'node:os';
+import { tool } from '../support/tools.ts';
+import { agentIdle } from './agent-idle.ts';
+import { agentRepair } from './agent-repair.ts';
+import { agentScale, agentStart } from './agent-start.ts';
+import { markdown, type Result } from './figures.ts';
+import { output } from './processes.ts';
+import { type Scope, withScope } from './scope.ts';
+
+const BENCHMARKS: Record<string, (scope: Scope) => Promise<Result[]>> = {
+  'agent-start': agentStart,
+  'agent-repair': agentRepair,
+  'agent-idle': agentIdle,
+  'agent-scale': agentScale,
+};
+
+async function describeMachine() {
+  const version = async (...argv: string[]) => /\d+\.\d+\.\d+/.exec(await output(argv))?.[0];
+  const hardware = `${availableParallelism()} cores of ${cpus()[0]?.model.trim()}, ${Math.round(totalmem() / 2 ** 30)} GiB`;
+  const versions = [
+    `Linux ${/^[\d.]+/.exec(release())?.[0]}`,
+    `Node ${process.versions.node}`,
+    `nftables ${await version('nft', '--version')}`,
+    `HAProxy ${await version(tool('haproxy'), '-v')}`,
+    `Kubernetes ${await version(tool('kubelet'), '--version')}`,
+  ];
+  return `${hardware}; ${versions.join(', ')}. Load average before the run: ${loadavg()[0]}.`;
+}
+
+function refuse(message: string): never {
+  console.error(`bench: ${message}`);
+  process.exit(2);
+}
+
+const names = Object.keys(BENCHMARKS);
+const prefixes = process.argv.slice(2);
+const unknown = prefixes.find((prefix) => !names.some((name) => name.startsWith(prefix)));
+if (unknown) refuse(`"${unknown}" starts none of ${names.join(', ')}`);
+if (process.getuid?.() !== 0) refuse('making namespaces takes root');
+
+const machine = await describeMachine();
+const results: Result[] = [];
+for (const [name, benchmark] of Object.entries(BENCHMARKS)) {
+  if (prefixes.length > 0 && !prefixes.some((prefix) => name.startsWith(prefix))) continue;
+  const start = performance.now();
+  try {
+    results.push(...(await withScope(benchmark)));
+    console.error(`bench: ${name} took ${Math.round((performance.now() - start) / 1000)} s`);
+  } catch (error) {
+    console.error(`bench: ${name} failed, so its rows are missing:`, error);
+    process.exitCode = 1;
+  }
+}
+console.log(`\n${markdown(results)}${machine}`);
