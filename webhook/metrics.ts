@@ -12,20 +12,23 @@ export interface Metrics {
 export function createMetrics(stalenessSeconds: () => number): Metrics {
   const registry = new Registry();
   const named = (name: string, help: string): { name: string; help: string; registers: Registry[] } => ({
-    name: `kube_detour_webhook_${name}`,
+    name,
     help,
     registers: [registry],
   });
   const requests = new Counter({
-    ...named('requests_total', 'Admission requests.'),
+    ...named('kube_detour_webhook_requests_total', 'Admission requests.'),
     labelNames: ['step', 'outcome'],
   });
   const duration = new Histogram({
-    ...named('request_duration_seconds', "From a request's headers to its answer."),
+    ...named('kube_detour_webhook_request_duration_seconds', "From a request's headers to its answer."),
     buckets: [0.001, 0.005, 0.025, 0.1, 0.5, 2.5],
   });
   new Gauge({
-    ...named('watch_staleness_seconds', 'Time since the quietest watch last heard from the apiserver.'),
+    ...named(
+      'kube_detour_webhook_watch_staleness_seconds',
+      'Time since the quietest watch last heard from the apiserver.',
+    ),
     collect() {
       this.set(stalenessSeconds());
     },
@@ -33,10 +36,13 @@ export function createMetrics(stalenessSeconds: () => number): Metrics {
   return {
     registry,
     certificateExpiry: new Gauge(
-      named('certificate_expiry_timestamp_seconds', 'When the certificate in use expires.'),
+      named(
+        'kube_detour_webhook_certificate_expiry_timestamp_seconds',
+        'When the certificate in use expires.',
+      ),
     ),
     certificateErrors: new Counter(
-      named('certificate_errors_total', 'New certificate files that could not be used.'),
+      named('kube_detour_webhook_certificate_errors_total', 'New certificate files that could not be used.'),
     ),
     count(step, outcome, seconds) {
       requests.inc({ step, outcome });

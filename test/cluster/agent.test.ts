@@ -49,7 +49,7 @@ test.serial(
       subjects: [{ kind: 'ServiceAccount', name: 'default', namespace: namespace.name }],
     });
     await namespace.startPod(podWithProxy('app', { enabled: 'false' }));
-    const path = `/api/v1/namespaces/${namespace.name}/configmaps?watch=true`;
+    const path = `/api/v1/namespaces/${namespace.name}/configmaps?watch=true&resourceVersion=0`;
     const watch = namespace.spawn('app', ['kubectl', 'get', '--raw', path], { container: 'app' });
     await watch.printed(/ADDED/);
     const annotate = (enabled) =>

@@ -98,7 +98,7 @@ export class Command {
       this.child.stdout.on('data', look);
       look();
       void this.result.then(() =>
-        reject(new Error(`${this.#title} ended without printing ${pattern}: ${this.stderr}`)),
+        reject(new Error(`${this.#title} ended without printing ${pattern}: ${this.stderr}${this.stdout}`)),
       );
     });
   }
