@@ -23,8 +23,10 @@ test: tools build
 demo: build
 	@$(TSX) test/support/demo.ts
 
+# make bench [ARGS='agent webhook']
 bench: tools build
-	@$(TSX) test/bench/main.ts $(ARGS)
+	@$(TOOLS) bench
+	@flock /run/lock/kube-detour-bench.lock $(TSX) test/bench/main.ts $(ARGS)
 
 tools:
 	@$(TOOLS)

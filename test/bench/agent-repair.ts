@@ -6,9 +6,9 @@ import { reported, runPod } from '../support/agent/running-pod.ts';
 import { agentPod } from '../support/agent/test-node.ts';
 import { VIP } from '../support/netns.ts';
 import { eventually } from '../support/wait.ts';
-import { type CrowdedNode, flush, inNetns, startCrowdedNode } from './crowded-node.ts';
+import { type CrowdedNode, flush, startCrowdedNode } from './crowded-node.ts';
 import { quantile, type Result } from './figures.ts';
-import { CLEAN_ENV, startStopwatch } from './processes.ts';
+import { CLEAN_ENV, inNetns, startStopwatch } from './processes.ts';
 import { column, interleave } from './rounds.ts';
 import type { Scope } from './scope.ts';
 
@@ -27,9 +27,9 @@ async function timeRepair(path: string, run: (argv: string[]) => Promise<unknown
     createInterface(monitor.stdout).on('line', (line) => {
       if (line.startsWith('# new generation')) commits.push(performance.now());
     });
-    // Protocol 12 is netfilter, and 0x40 the group of nftables' events.
+    // Protocol 12 is netfilter, and the bit 0x40 is the group of nftables' events.
     const isListening = () =>
-      /^\S+ +12 +\d+ +00000040 /m.test(readFileSync(`/proc/${monitor.pid}/net/netlink`, 'utf8'));
+      /^\S+ +12 +\d+ +00000[01]40 /m.test(readFileSync(`/proc/${monitor.pid}/net/netlink`, 'utf8'));
     await eventually('nft monitor to listen', isListening, { intervalMs: 2 });
     await run(inNetns(path, 'nft', 'flush', 'ruleset'));
     const repairedAt = await eventually('the repair', () => commits[1], { intervalMs: 10 });

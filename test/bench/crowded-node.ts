@@ -9,14 +9,13 @@ import { PROXY_UID, VIP } from '../support/netns.ts';
 import { kubeconfigText } from '../support/scripted-apiserver.ts';
 import { identityFor } from '../support/tls-apiserver.ts';
 import { eventually } from '../support/wait.ts';
-import { INIT, output } from './processes.ts';
+import { INIT, inNetns, output } from './processes.ts';
 import { mapLimited } from './rounds.ts';
 import type { Scope } from './scope.ts';
 
 export type CrowdedNode = Awaited<ReturnType<typeof startCrowdedNode>>;
 export type Agent = ReturnType<TestNode['launchAgent']>;
 
-export const inNetns = (path: string, ...argv: string[]) => ['nsenter', `--net=${path}`, ...argv];
 export const flush = (path: string) => output(inNetns(path, 'nft', 'flush', 'ruleset'));
 
 /** About 6 KB, as a Deployment's pod is. Most of that is `managedFields`. */

@@ -1,18 +1,36 @@
 // make bench [ARGS='agent webhook']: runs the benchmarks whose names start so, and prints Markdown.
 import { availableParallelism, cpus, loadavg, release, totalmem } from 'node:os';
+import { type Cluster, startCluster } from '../support/cluster/cluster.ts';
 import { tool } from '../support/tools.ts';
 import { agentIdle } from './agent-idle.ts';
 import { agentRepair } from './agent-repair.ts';
 import { agentScale, agentStart } from './agent-start.ts';
 import { markdown, type Result } from './figures.ts';
+import { init } from './init.ts';
+import { passthrough } from './passthrough.ts';
+import { podStart } from './pod-start.ts';
 import { output } from './processes.ts';
+import { rules } from './rules.ts';
 import { type Scope, withScope } from './scope.ts';
+import { terminate } from './terminate.ts';
+import { webhook } from './webhook.ts';
 
+let cluster: Promise<Cluster> | undefined;
+const onCluster = (benchmark: (cluster: Cluster) => Promise<Result[]>) => async () =>
+  benchmark(await (cluster ??= startCluster({ nri: true })));
+
+/** Those that share the cluster come last, so that its daemons disturb no other. */
 const BENCHMARKS: Record<string, (scope: Scope) => Promise<Result[]>> = {
+  init,
+  rules,
   'agent-start': agentStart,
   'agent-repair': agentRepair,
   'agent-idle': agentIdle,
   'agent-scale': agentScale,
+  passthrough,
+  webhook,
+  terminate: onCluster(terminate),
+  'pod-start': onCluster(podStart),
 };
 
 async function describeMachine() {
@@ -53,3 +71,4 @@ for (const [name, benchmark] of Object.entries(BENCHMARKS)) {
   }
 }
 console.log(`\n${markdown(results)}${machine}`);
+await cluster?.then((it) => it.stop());

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what the tests, the demo and the benchmarks need on Debian or Ubuntu, and says what it installs.
 # usage: tools.sh [npm|packages|daemons|kubernetes|helm|node24|nri]...   (default: all)
+#        tools.sh bench    adds the load generators, which only the benchmarks need
 #        tools.sh mirror   prints the address of the machine's apt mirror
 set -euo pipefail
 cd "$(dirname "$0")/../.."
@@ -11,6 +12,7 @@ readonly KUBERNETES_VERSION=1.34.3 HELM_VERSION=4.2.0 NODE_VERSION=24.11.1
 readonly KUBERNETES=(kube-apiserver kube-controller-manager kube-scheduler kube-proxy kubelet kubectl)
 readonly PACKAGES=(buildah ca-certificates conntrack curl git iproute2 iptables jq make mmdebstrap nftables openssl procps
   tinyproxy-bin util-linux)
+readonly BENCH_PACKAGES=(iperf3 nghttp2-client time wrk)
 # Installing these would start services, or replace Docker's containerd and the initramfs's busybox.
 readonly DAEMONS=(busybox-static containerd containernetworking-plugins etcd-server haproxy runc)
 export DEBIAN_FRONTEND=noninteractive PATH=$PATH:/usr/sbin:/sbin
@@ -52,18 +54,20 @@ install_npm() {
   cp package-lock.json "$stamp"
 }
 
-missing_packages() {
-  comm -23 <(printf '%s\n' "${PACKAGES[@]}" | sort) \
+missing_packages() { # PACKAGE...
+  comm -23 <(printf '%s\n' "$@" | sort) \
     <(dpkg-query -Wf '${db:Status-Status} ${Package}\n' | sed -n 's/^installed //p' | sort)
 }
 
-install_packages() {
+install_packages() { # PACKAGE...
   local missing
-  mapfile -t missing < <(missing_packages)
+  mapfile -t missing < <(missing_packages "$@")
   ((${#missing[@]})) || return 0
   say "installing with apt: ${missing[*]}"
   apt_get install "${missing[@]}"
 }
+
+need_packages() { [[ -z $(missing_packages "$@") ]] || locked install_packages "$@"; }
 
 install_daemons() {
   local deb libraries
@@ -196,7 +200,8 @@ CACHE=$(realpath "$TOOL_CACHE")
 for group; do
   case $group in
     npm) install_npm ;;
-    packages) [[ -z $(missing_packages) ]] || locked install_packages ;;
+    packages) need_packages "${PACKAGES[@]}" ;;
+    bench) need_packages "${BENCH_PACKAGES[@]}" ;;
     daemons) cached daemons 1 ;;
     kubernetes) cached kubernetes $KUBERNETES_VERSION ;;
     helm) cached helm $HELM_VERSION ;;

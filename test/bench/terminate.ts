@@ -1,0 +1,131 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { childrenOf } from '../support/agent/agent-process.ts';
+import { API_ENDPOINT } from '../support/cluster/answers.ts';
+import type { Cluster } from '../support/cluster/cluster.ts';
+import { terminateFlags } from '../support/tls-apiserver.ts';
+import { eventually } from '../support/wait.ts';
+import { median, type Result, rounded } from './figures.ts';
+import { requests } from './load.ts';
+import { CLI, costing, listening, memoryMiB, withLogPipe } from './processes.ts';
+import { column, interleave } from './rounds.ts';
+import { type Scope, withScope } from './scope.ts';
+
+const PROXY = '127.0.0.1:5443';
+const METRICS = '127.0.0.1:5444';
+const SMALL = '/api/v1/namespaces/default/configmaps/kube-root-ca.crt';
+const WATCH = '/api/v1/namespaces/default/configmaps?watch=true';
+const LIST = '/api/v1/namespaces/bulk/configmaps';
+
+/** h2load's flags. An HTTP/2 client shares connections, as client-go does; an HTTP/1.1 client cannot. */
+const PROTOCOLS = [
+  { name: 'HTTP/2', one: [], sixteen: ['-m16'], thousand: ['-c10', '-m100'] },
+  { name: 'HTTP/1.1', one: ['--h1'], sixteen: ['--h1', '-c16'], thousand: ['--h1', '-c1000'] },
+];
+type Protocol = (typeof PROTOCOLS)[number];
+
+/** A new proxy on the node, and a client with the admin's token. */
+async function startProxy(scope: Scope, { node, folder }: Cluster) {
+  const read = (name: string) => readFileSync(join(folder, name), 'utf8');
+  const { flags } = await terminateFlags(scope, read('ca.crt'));
+  const addresses = [`--listen=${PROXY}`, `--upstream=${API_ENDPOINT}`, `--metrics-address=${METRICS}`];
+  const proxy = node.spawn(withLogPipe([...CLI, 'proxy', ...addresses, ...flags]), { input: '' });
+  scope.teardown(async () => void (await proxy.stop('SIGKILL')));
+  const pid = await eventually('the proxy to start', () => childrenOf(Number(proxy.child.pid))[0]);
+  await listening(pid, 5444);
+  const token = `--header=authorization: Bearer ${JSON.parse(read('admin.kubeconfig')).users[0].user.token}`;
+  const get = (address: string, path: string, options: string[]) =>
+    requests((argv) => node.run(argv), `https://${address}${path}`, [token, ...options]);
+  return { pid, token, get, peakMiB: () => memoryMiB(pid, 'VmHWM') };
+}
+
+async function gets(scope: Scope, cluster: Cluster, { name, sixteen }: Protocol): Promise<Result[]> {
+  const { pid, get, peakMiB } = await startProxy(scope, cluster);
+  const load = (address: string) => get(address, SMALL, [...sixteen, '--duration=1']);
+  const { proxied, direct } = await interleave(
+    { rounds: 5, warmUp: 2 },
+    { proxied: () => costing(pid, () => load(PROXY)), direct: () => load(API_ENDPOINT) },
+  );
+  const what = `Terminate: GETs over ${name}`;
+  const cpu = `${rounded(median(column(proxied, 'cpuMs')))} ms for each GET`;
+  return [
+    {
+      what,
+      unit: 'GETs/s',
+      samples: column(proxied, 'perSecond'),
+      baseline: { what: 'Direct', samples: column(direct, 'perSecond') },
+      target: { atLeast: 0.7 },
+    },
+    { program: 'Proxy', doing: what, peakMiB: peakMiB(), cpu },
+  ];
+}
+
+async function lists(scope: Scope, cluster: Cluster, { name, one }: Protocol): Promise<Result[]> {
+  const { pid, get, peakMiB } = await startProxy(scope, cluster);
+  await get(PROXY, `${LIST}/part-0`, [...one, '-n200']);
+  const afterSmallBodies = peakMiB();
+  const load = (address: string) => get(address, LIST, [...one, '-n1']);
+  const { proxied, direct } = await interleave(
+    { rounds: 7 },
+    { proxied: () => costing(pid, () => load(PROXY)), direct: () => load(API_ENDPOINT) },
+  );
+  const speeds = (runs: typeof direct) => runs.map(({ bytes, perSecond }) => (bytes * perSecond) / 1e6);
+  const what = `Terminate: a 50 MB list over ${name}`;
+  const cpu = `${rounded(median(column(proxied, 'cpuMs')))} ms for each list`;
+  return [
+    {
+      what,
+      unit: 'MB/s',
+      samples: speeds(proxied),
+      baseline: { what: 'Direct', samples: speeds(direct) },
+      target: { atLeast: 0.7 },
+    },
+    {
+      what: `${what}, peak RSS`,
+      unit: 'MiB',
+      samples: [peakMiB()],
+      baseline: { what: 'Bodies of 1 MB', samples: [afterSmallBodies] },
+      target: { atMost: 1.1 },
+    },
+    { program: 'Proxy', doing: what, peakMiB: peakMiB(), cpu },
+  ];
+}
+
+async function watches(scope: Scope, cluster: Cluster, { name, thousand }: Protocol): Promise<Result[]> {
+  const { pid, token, peakMiB } = await startProxy(scope, cluster);
+  const client = cluster.node.spawn(['h2load', token, '-n1000', ...thousand, `https://${PROXY}${WATCH}`]);
+  scope.teardown(async () => void (await client.stop('SIGKILL')));
+  const { cpuMs } = await costing(pid, async () => {
+    const metrics = () => cluster.node.run(['curl', '-sS', `http://${METRICS}/metrics`]);
+    await eventually('1,000 requests', async () => (await metrics()).includes('_open_requests 1000\n'), {
+      intervalMs: 200,
+    });
+    await eventually('1,000 watches', async () => (await watchesAtApiserver(cluster)) >= 1000, {
+      intervalMs: 200,
+    });
+    return { count: 1000 };
+  });
+  const what = `Terminate: 1,000 open watches over ${name}`;
+  return [
+    { what: `${what}, peak RSS`, unit: 'MiB', samples: [peakMiB()], target: { atMost: 128 } },
+    { program: 'Proxy', doing: what, peakMiB: peakMiB(), cpu: `${rounded(cpuMs)} ms to open each` },
+  ];
+}
+
+async function watchesAtApiserver({ api }: Cluster) {
+  const gauge = /^apiserver_longrunning_requests\{.*resource="configmaps",scope="namespace".* (\d+)$/m;
+  return Number(gauge.exec(await api.request('GET', '/metrics'))?.[1]);
+}
+
+export async function terminate(cluster: Cluster): Promise<Result[]> {
+  const bulk = await cluster.newNamespace({ name: 'bulk' });
+  const data = { text: 'x'.repeat(1e6) };
+  for (let part = 0; part < 50; part++)
+    await bulk.create({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: `part-${part}` }, data });
+  const results: Result[] = [];
+  for (const measure of [gets, lists, watches]) {
+    for (const protocol of PROTOCOLS)
+      results.push(...(await withScope((scope) => measure(scope, cluster, protocol))));
+  }
+  return results;
+}
