@@ -55,7 +55,7 @@ export async function runStatus(flags: StatusFlags, program: string): Promise<vo
   const notes = [
     pods.length > 0
       ? ''
-      : `No pod has opted in${flags.allNamespaces ? '' : ` in namespace ${api.namespace}`}.`,
+      : `No pod${flags.allNamespaces ? '' : ` of namespace ${api.namespace}`} has opted in.`,
     describeInstallation(installation),
     ...(pods.some((it) => it.mayBeStale)
       ? ['? means as last reported: the agent that said so may have gone since.']

@@ -31,8 +31,10 @@ export async function probeTraffic(scene: Scene): Promise<Traffic> {
   const { target, namespace, options, redirect } = scene;
   const pid = target.processes[0]?.pid ?? 0;
   const apps = scene.apps.slice(0, MAX_APPS);
-  // The VIP comes first.
-  const apiservers = redirect.routes.map((it) => it.apiserver).toSorted((a, b) => a.port - b.port);
+  // The address that the apps dial comes first, or else the VIP, whose port is 443.
+  const rank = (to: Endpoint): number =>
+    apps.some(({ environment }) => environment?.serviceAddress === formatEndpoint(to)) ? 0 : to.port;
+  const apiservers = redirect.routes.map((it) => it.apiserver).toSorted((a, b) => rank(a) - rank(b));
   const proxies = uniqueEndpoints(redirect.routes.map((it) => it.proxy));
   // Before our own connections are among them.
   const directFlows = await orUnread(() =>

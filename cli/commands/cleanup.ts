@@ -17,7 +17,7 @@ export function addCleanupCommand(program: Command): void {
   withClusterFlags(command, 'only in this namespace')
     .addHelpText(
       'after',
-      '\nA pod whose rules are removed goes direct to the apiserver. It needs the right to exec into the agents.\n' +
+      '\nA pod whose rules are removed goes direct to the apiserver.\nThis needs the right to exec into the agents.\n' +
         examples(
           program,
           ['cleanup --dry-run', 'See which pods have rules'],

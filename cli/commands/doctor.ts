@@ -11,8 +11,8 @@ export function addDoctorCommand(program: Command): void {
   withClusterFlags(command)
     .addHelpText(
       'after',
-      "\nIt exits with 1 if a check fails. The live checks need the right to exec into the node's agent;\n" +
-        'without it they are shown as not checked.\n' +
+      '\nIt exits with 1 if a check fails. The live checks need the right to exec into\n' +
+        "the node's agent; without it they are shown as not checked.\n" +
         examples(
           program,
           ['doctor my-pod -n shop', 'One pod'],

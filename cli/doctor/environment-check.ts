@@ -60,13 +60,20 @@ function checkDeclared({ pod, raw, intent, installation: { facts } }: Case, why:
   const apps = pod.spec.containers.filter(
     (it) => isUserContainer(it) && it.name !== intent?.options.proxyContainer,
   );
-  const vip = isUnknown(facts) ? undefined : facts.apiservers.find(({ port }) => port === 443);
+  const apiservers = isUnknown(facts) ? [] : facts.apiservers;
   for (const { name, env, envFrom } of v.parse(Declared, raw).spec.containers) {
     const exemptions = env.filter((it) => it.name.toUpperCase() === 'NO_PROXY');
     const isHidden = envFrom.length > 0 || exemptions.some((it) => it.valueFrom ?? it.value?.includes('$('));
-    if (isHidden || (!vip && exemptions.length > 0) || !apps.some((app) => app.name === name)) continue;
+    if (
+      isHidden ||
+      (apiservers.length === 0 && exemptions.length > 0) ||
+      !apps.some((app) => app.name === name)
+    )
+      continue;
     const variables = Object.fromEntries(env.map((it) => [it.name, it.valueFrom ? 'set' : it.value]));
-    const variable = findProxyVariable(variables, vip?.ip ?? '', '443');
+    // Which of the addresses the container dials is not known, so it is enough that one is exempt.
+    const isExempt = apiservers.some(({ ip, port }) => !findProxyVariable(variables, ip, String(port)));
+    const variable = isExempt ? undefined : findProxyVariable(variables, '', '');
     if (variable) return bypass(name, variable);
   }
   return notChecked(why);

@@ -1,4 +1,4 @@
-import { mkdirSync, symlinkSync } from 'node:fs';
+import { mkdirSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { parse } from 'yaml';
@@ -326,6 +326,27 @@ test.serial('rules shows the live counters, as input that iptables-restore takes
   await t.notThrowsAsync(shop.inNetns('plain', ['iptables-restore', '--test'], { input: stdout }));
 });
 
+test.serial("the troubleshooting page's `kubectl debug` shows the rules without our CLI", async (t) => {
+  const custom = join(cluster.folder, 'root.json');
+  writeFileSync(custom, JSON.stringify({ securityContext: { runAsUser: 0, runAsNonRoot: false } }));
+  const flags = [`--image=${images.product}`, '--profile=netadmin', `--custom=${custom}`, '--container=look'];
+  await shop.kubectl(
+    'debug',
+    'init',
+    ...flags,
+    '--',
+    'sh',
+    '-c',
+    'nft list table inet kube-detour; iptables-nft-save -c; echo end',
+  );
+  const log = await eventually(
+    'the output',
+    async () => /^.*\nend\n/s.exec(await shop.logs('init', 'look'))?.[0],
+  );
+  t.regex(log, /counter packets \d+ bytes \d+ dnat/);
+  t.regex(log, /-A KUBE-DETOUR-INFO .*nft table inet kube-detour/);
+});
+
 test.serial(
   'doctor finds rules that are edited or gone, and cleanup says what the agent would write again',
   async (t) => {
@@ -335,17 +356,22 @@ test.serial(
     const { pods } = await json('cleanup', '-n', namespace.name, '--dry-run');
     t.like(pods, [{ name: 'it', backends: ['nftables'], rewritten: true }]);
 
+    const failures = async () =>
+      (await json('doctor', 'it', '-n', namespace.name)).pods[0].checks
+        .filter(({ name }: Json) => name === 'rules' || name === 'connection')
+        .map(({ reason }: Json) => reason);
+
     // A running agent would mend the rules before anybody could look.
     const pid = (await cluster.node.run(['pgrep', '--oldest', '--full', 'bin/kube-detour agent'])).trim();
     await cluster.node.run(['kill', '-STOP', pid]);
     try {
       await namespace.inNetns('it', ['nft', 'insert rule inet kube-detour detour meta skuid 1000 return']);
-      t.is(checkOf(await diagnosed(namespace, 'it', 'RulesDiffer'), 'connection').result, 'failed');
+      t.deepEqual(await failures(), ['RulesDiffer', 'WentElsewhere']);
       t.regex(
         (await cli('cleanup', '-n', namespace.name)).stdout,
         /removed, but the agent writes them again/,
       );
-      t.is(checkOf(await diagnosed(namespace, 'it', 'RulesMissing'), 'connection').reason, 'WentElsewhere');
+      t.deepEqual(await failures(), ['RulesMissing', 'WentElsewhere']);
     } finally {
       await cluster.node.run(['kill', '-CONT', pid]);
     }

@@ -132,6 +132,20 @@ test('with only read access, what is wrong under any settings is still named', (
   ]);
 });
 
+test('a NO_PROXY in the spec that names only the VIP is no failure, whatever port the endpoints have', (t) => {
+  const apiservers = ['10.0.0.7:443', '10.96.0.1:443'].map(parseEndpoint);
+  const found = (value: string) => {
+    const pod = saying('Redirected');
+    pod.spec.containers[0].env = [
+      { name: 'HTTPS_PROXY', value: 'http://web' },
+      { name: 'NO_PROXY', value },
+    ];
+    return troubles(pod, { ...admin(AGENT), facts: { apiservers, runtimeHandlers: {} } });
+  };
+  t.deepEqual(found('10.96.0.1'), []);
+  t.deepEqual(found('localhost,'), ['failed HttpsProxy']);
+});
+
 test('a pod is healthy only if every live check was made', (t) => {
   const verdict = (changes: Json) => doctor(saying('Redirected'), admin(AGENT), examination(changes)).verdict;
   t.is(verdict({}), 'healthy');
