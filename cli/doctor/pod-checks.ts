@@ -1,10 +1,9 @@
 import * as v from 'valibot';
 import { findBypass, findExclusions, isUserContainer, uidOf } from '../../lib/policy/identity.ts';
 import type { Options } from '../../lib/policy/options.ts';
-import { type Container, containersOf, hasFinished, type Pod } from '../../lib/policy/pod.ts';
+import { type Container, containersOf, hasFinished } from '../../lib/policy/pod.ts';
 import { isVerdict, PREFIX, type Reason, type Verdict } from '../../lib/policy/reasons.ts';
 import { formatProxyAddress } from '../../lib/rules/proxy-address.ts';
-import type { Uid } from '../../lib/rules/uid.ts';
 import { isUnknown } from '../installation.ts';
 import { findInitFailure, findNotInjected } from '../standing.ts';
 import {
@@ -120,11 +119,11 @@ export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
   if (isVerdict(found)) return notChecked({ unread: "the proxy's UID is not known" });
   const exclusions = { ...found, excludedUids: writer?.excludedUids ?? found.excludedUids };
 
-  // A program can change its UID, so each one seen is judged as if the Pod had declared it.
+  // The agent goes by a container's first process, but any of the others can change its UID too.
   const bypass = live.containers
     .flatMap(({ name, uids }) =>
       uids.map((uid): Verdict | undefined =>
-        findBypass(runningAs(pod, name, uid), options, exclusions, running),
+        findBypass(pod, options, exclusions, new Map(running).set(name, uid)),
       ),
     )
     .find((it) => it !== undefined);
@@ -143,19 +142,4 @@ export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
       ? `only ${listed(exclusions.excludedUids)} goes direct`
       : 'none goes direct';
   return passed([...shown.map((it) => `${it.name} runs as ${actual(it)}`), direct].join('; '));
-}
-
-function runningAs(pod: Pod, name: string, runAsUser: Uid): Pod {
-  const change = (container: Container): Container =>
-    container.name === name
-      ? { ...container, securityContext: { privileged: undefined, capabilities: undefined, runAsUser } }
-      : container;
-  return {
-    ...pod,
-    spec: {
-      ...pod.spec,
-      containers: pod.spec.containers.map(change),
-      initContainers: pod.spec.initContainers.map(change),
-    },
-  };
 }

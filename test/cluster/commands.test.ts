@@ -366,7 +366,8 @@ test.serial(
     await cluster.node.run(['kill', '-STOP', pid]);
     try {
       await namespace.inNetns('it', ['nft', 'insert rule inet kube-detour detour meta skuid 1000 return']);
-      t.deepEqual(await failures(), ['RulesDiffer', 'WentElsewhere']);
+      // The reset rule still stands, and refuses what the edit lets past the DNAT.
+      t.deepEqual(await failures(), ['RulesDiffer', 'ConnectionFailed']);
       t.regex(
         (await cli('cleanup', '-n', namespace.name)).stdout,
         /removed, but the agent writes them again/,
