@@ -1,14 +1,16 @@
 import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import { createInterface } from 'node:readline';
+import type { Readable } from 'node:stream';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { reported, runPod } from '../support/agent/running-pod.ts';
+import { runPod } from '../support/agent/running-pod.ts';
 import { agentPod } from '../support/agent/test-node.ts';
-import { VIP } from '../support/netns.ts';
+import { APP_UID, outcomeOf, VIP } from '../support/netns.ts';
 import { eventually } from '../support/wait.ts';
 import { type CrowdedNode, flush, startCrowdedNode } from './crowded-node.ts';
 import { quantile, type Result } from './figures.ts';
-import { CLEAN_ENV, inNetns, startStopwatch } from './processes.ts';
+import { CLEAN_ENV, fixture, inNetns, startStopwatch } from './processes.ts';
 import { column, interleave } from './rounds.ts';
 import type { Scope } from './scope.ts';
 
@@ -40,16 +42,17 @@ async function timeRepair(path: string, run: (argv: string[]) => Promise<unknown
 }
 
 async function countLeaks(scope: Scope, node: CrowdedNode) {
-  const { pod, path, connectInLoop, answers } = await runPod(scope, node);
-  await reported(pod, 'Redirected');
+  const { pod, path, start } = await runPod(scope, node);
+  await eventually('the first Event', () => node.api.events(pod)[0]);
   async function flushDuringLoop() {
-    const [loop, start] = [await connectInLoop(VIP), performance.now()];
+    const loop = start([process.execPath, fixture('tight-loop.js'), VIP], { uid: APP_UID });
+    await once(loop.stdout as Readable, 'data');
+    const events = node.api.events(pod).length;
     await flush(path);
-    await answers('proxy');
-    await sleep(200);
-    const counts = await loop.stop();
-    const made = Object.values(counts).reduce((sum, count) => sum + count);
-    return { leaked: counts.apiserver ?? 0, perSecond: (1000 * made) / (performance.now() - start) };
+    await eventually('the repair', () => node.api.events(pod).length > events);
+    const { counts, seconds } = JSON.parse((await outcomeOf(loop)).stdout);
+    const leaked: number = counts.apiserver ?? 0;
+    return { leaked, perSecond: (leaked + counts.proxy) / seconds };
   }
   return (await interleave({ rounds: LOOPED_FLUSHES }, { flushDuringLoop })).flushDuringLoop;
 }
