@@ -1,5 +1,6 @@
 import type { Counter } from 'prom-client';
 import { codeOf, messageOf } from '../../lib/rules/errors.ts';
+import type { Backlog } from './backlog.ts';
 import { endToEnd, hasHeader, valuesOf } from './headers.ts';
 import { type Answer, type Call, type Exchange, pump, type Request } from './message.ts';
 import type { Recorder } from './recorder.ts';
@@ -10,6 +11,7 @@ export interface Route {
   readonly authority: string;
   send(request: Request, longRunning: boolean): Exchange;
   readonly record: Recorder;
+  readonly backlog: Backlog;
   readonly upstreamErrors: Counter;
 }
 
@@ -59,8 +61,8 @@ export async function forward(call: Call, route: Route): Promise<void> {
   if (closed) return void answer.body.stream.destroy();
   try {
     code = answer.status;
-    relay(answer, call, () => {
-      error = "the apiserver's answer broke off";
+    relay(answer, call, route.backlog, (cause) => {
+      error ??= cause;
       call.abort();
     });
   } catch (cause) {
@@ -80,14 +82,21 @@ function refusalOf({ peer, headers, body, upgrade }: Call): Failure | undefined 
   return undefined;
 }
 
-function relay({ status, headers, body, tunnel }: Answer, call: Call, onBreak: () => void): void {
+function relay(
+  { status, headers, body, tunnel }: Answer,
+  call: Call,
+  backlog: Backlog,
+  abort: (cause: string) => void,
+): void {
   const kept = endToEnd(headers);
   if (tunnel) {
     if (!call.tunnel) throw new Error('an upgrade that nobody asked for');
     kept.push('Connection', 'Upgrade', 'Upgrade', valuesOf(headers, 'upgrade').join(', '));
   }
   // A watch may have nothing to say for minutes, and its client waits for the headers.
-  pump(body, call.respond(status, kept, { flush: body.stream.readableLength === 0 }), onBreak);
+  const sink = call.respond(status, kept, { flush: body.stream.readableLength === 0 });
+  const meter = backlog.meter(() => abort('too many answers are unread, and this one for longest'));
+  pump(body, sink, () => abort("the apiserver's answer broke off"), meter);
   if (tunnel && call.tunnel) pump(call.tunnel, tunnel, () => tunnel.destroy());
 }
 

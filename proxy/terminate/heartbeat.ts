@@ -1,6 +1,8 @@
 import type { ClientHttp2Session } from 'node:http2';
+import type { Duplex } from 'node:stream';
 
-const INTERVAL_MS = 20_000;
+const PING_MS = 20_000;
+const RESET_CHECK_MS = 2000;
 
 /**
  * client-go finds a dead apiserver by HTTP/2 pings, but behind this proxy it is the proxy that answers them. TCP
@@ -16,5 +18,17 @@ export function closeWhenMute(session: ClientHttp2Session): void {
     session.ping(() => {
       isWaiting = false;
     });
-  }, INTERVAL_MS).unref();
+  }, PING_MS).unref();
+}
+
+/**
+ * Node's HTTP/2 session misses a reset that comes while it writes, and would keep its streams for ever. Pings would
+ * also end a client that is only slow, so this asks the kernel, through the handle: `remoteAddress` is cached.
+ */
+export function closeWhenReset(socket: Duplex): void {
+  const timer = setInterval(() => {
+    const { _handle: handle } = socket as { _handle?: { getpeername?(out: object): number } | null };
+    if (handle?.getpeername?.({})) socket.destroy();
+  }, RESET_CHECK_MS).unref();
+  socket.on('close', () => clearInterval(timer));
 }

@@ -6,6 +6,7 @@ import {
 } from 'node:http2';
 import { ignoreError } from '../sockets.ts';
 import { grouped } from './headers.ts';
+import { closeWhenReset } from './heartbeat.ts';
 import type { ProtocolServer } from './http1-server.ts';
 import {
   type Call,
@@ -43,6 +44,7 @@ export function http2Server(handle: (call: Call) => void): ProtocolServer {
     serve(socket, peer) {
       server.once('session', (session) => adopt(session, peer));
       server.emit('connection', socket);
+      closeWhenReset(socket);
     },
     drain() {
       for (const session of sessions) session.close();

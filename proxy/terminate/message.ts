@@ -1,5 +1,6 @@
 import type { Http2Stream } from 'node:http2';
 import type { Readable, Writable } from 'node:stream';
+import type { Meter } from './backlog.ts';
 
 /** Names and values in turn, as on the wire. An object would merge repeated ones, such as Impersonate-Group. */
 export type RawHeaders = readonly string[];
@@ -59,15 +60,21 @@ export function http2Body(stream: Http2Stream): Body {
 }
 
 /** Streams a body with back-pressure. Only a whole body ends `to`; any other calls `onBreak`. */
-export function pump(body: Body, to: Writable, onBreak: () => void): void {
+export function pump(body: Body, to: Writable, onBreak: () => void, meter?: Meter): void {
   const from = body.stream;
   if (from.destroyed) return onBreak();
   let whole = false;
   from.on('data', (chunk: Buffer) => {
+    if (to.destroyed || to.write(chunk)) return;
     // `pipe` would pause at every TLS record, since one fills Node's default buffer.
-    if (!to.destroyed && !to.write(chunk) && to.writableLength >= MAX_BUFFERED_BYTES) from.pause();
+    if (to.writableLength >= MAX_BUFFERED_BYTES) from.pause();
+    meter?.(to.writableLength);
   });
-  to.on('drain', () => from.resume());
+  to.on('drain', () => {
+    meter?.(0);
+    from.resume();
+  });
+  to.on('close', () => meter?.(0));
   from.on('end', () => {
     whole = body.isWhole();
     if (whole) to.end();

@@ -6,6 +6,7 @@ import { codeOf, messageOf } from '../../lib/rules/errors.ts';
 import type { Context, Mode } from '../mode.ts';
 import type { TlsFiles } from '../settings.ts';
 import { ignoreError, peerOf } from '../sockets.ts';
+import { Backlog } from './backlog.ts';
 import { createConnector } from './connector.ts';
 import { forward, type Route } from './forwarder.ts';
 import { http1Server } from './http1-server.ts';
@@ -65,6 +66,7 @@ function createRoute(context: Context, caFile: string): Route {
     send: (request, longRunning) =>
       longRunning && !request.body && request.upgrade === undefined ? shared(request) : dedicated(request),
     record: createRecorder(metrics.registry, log),
+    backlog: new Backlog(),
     upstreamErrors: metrics.upstreamErrors,
   };
 }

@@ -1,11 +1,13 @@
 import { execFile } from 'node:child_process';
 import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { constants, createSecureServer, type Http2ServerResponse } from 'node:http2';
 import { createServer } from 'node:https';
 import { type AddressInfo, connect } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { buffer, text } from 'node:stream/consumers';
+import { connect as connectTls } from 'node:tls';
 import { promisify } from 'node:util';
 import test from 'ava';
 import { valuesOf } from '../../proxy/terminate/headers.ts';
@@ -386,6 +388,59 @@ test.serial('a read that meets a closing connection is sent again, and a write i
   for (const path of [PODS, PODS, WATCH]) t.is((await clients['HTTP/2'].fetch(path)).text, 'ok');
   t.is((await clients['HTTP/2'].fetch(PODS, { method: 'POST' }, '{}')).status, 503);
   t.is(requests, 6);
+});
+
+test.serial('when too much is unread in all, the answers longest behind fail, and no others', async (t) => {
+  const block = Buffer.alloc(1 << 20);
+  const { handler, nth } = holding();
+  const { session, clients, proxy } = await terminating(
+    t,
+    (request, response) => (request.headers.big ? response.write(block) : handler(request, response)),
+    { maxStreams: 4 },
+  );
+  const { body } = await clients['HTTP/2'].start(WATCH).reply;
+  const seen = transcript(body as Duplex);
+  const careless = session();
+  const failures: unknown[] = [];
+  for (let count = 0; count < 250; count++)
+    careless.request({ ':path': WATCH, big: 'yes' }).on('error', (error) => failures.push(error));
+  await eventually('answers to be dropped', () => failures.length >= 40);
+  t.regex(String((await proxy.logged('request')).error), /too many answers are unread/);
+  t.true(Number(await proxy.metric('open_requests')) > 100);
+  (await nth(0)).write('event');
+  await seen('event');
+
+  careless.destroy();
+  await eventually('their requests to end', async () => (await proxy.metric('open_requests')) === 1);
+  t.is((await clients['HTTP/2'].fetch('/version')).text, 'ok');
+});
+
+test.serial('an HTTP/2 client that is reset as the proxy writes to it leaves nothing behind', async (t) => {
+  const { handler, open } = holding();
+  const { session, proxy, caFile } = await terminating(t, handler);
+  const socket = connect({ port: proxy.port, host: '127.0.0.1', noDelay: true });
+  const secure = { socket, host: '127.0.0.1', ca: readFileSync(caFile), ALPNProtocols: ['h2'] };
+  const client = session({ createConnection: () => connectTls(secure) });
+  await once(
+    client.request({ ':path': WATCH }).on('error', () => {}),
+    'response',
+  );
+
+  // The proxy is to find pings with the reset behind them, so that its answers are what meets the error.
+  proxy.child.kill('SIGSTOP');
+  await eventually('the proxy to stop', () =>
+    / T /.test(readFileSync(`/proc/${proxy.child.pid}/stat`, 'utf8')),
+  );
+  for (let count = 0; count < 5; count++) {
+    const written = socket.bytesWritten;
+    client.ping(() => {});
+    await eventually('the ping to leave', () => socket.bytesWritten > written);
+  }
+  await once(socket.resetAndDestroy(), 'close');
+  proxy.child.kill('SIGCONT');
+  await eventually('the watch to be cancelled', () => open.size === 0);
+  await eventually('the connection to close', async () => (await proxy.metric('open_connections')) === 0);
+  t.like(await proxy.logged('request'), { verb: 'watch', code: 200 });
 });
 
 test.serial('malformed and oversized requests end only their own connection', async (t) => {
