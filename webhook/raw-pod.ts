@@ -61,6 +61,7 @@ export interface RawSpec {
   readonly volumes?: List<Volume>;
   readonly imagePullSecrets?: List<{ readonly name: string }>;
   readonly automountServiceAccountToken?: boolean;
+  readonly securityContext?: { readonly fsGroup?: number | null } | null;
   readonly resources?: Resources;
   readonly nodeSelector?: Readonly<Record<string, unknown>>;
   readonly affinity?: {

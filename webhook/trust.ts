@@ -28,7 +28,21 @@ export function findTrustedAccount(pod: RawPod, plan: Plan): Mount {
       `${FEATURE} needs one service-account volume, but container ${first.container.name} has ${first.mount.name} and container ${odd.container.name} has ${odd.mount.name}: mount the same in both`,
     );
   }
+  if (isForRootOnly(pod, first.mount)) {
+    throw new Refusal(
+      `${FEATURE} reads ca.crt as another user, which the defaultMode of volume ${first.mount.name} forbids: set it to 0444, or give the pod an fsGroup`,
+    );
+  }
   return { ...first.mount, readOnly: true };
+}
+
+/** True only where the spec shows it. With an fsGroup, the kubelet lets every container read the files. */
+function isForRootOnly({ spec }: RawPod, mount: Mount): boolean {
+  const volume = spec.volumes?.find(({ name }) => name === mount.name);
+  const source = (volume?.projected ?? volume?.secret) as { defaultMode?: number | null } | null | undefined;
+  const hasOwnModes = JSON.stringify(source ?? {}).includes('"mode":');
+  const hasGroup = typeof spec.securityContext?.fsGroup === 'number';
+  return !hasOwnModes && !hasGroup && ((source?.defaultMode ?? 0o644) & 0o004) === 0;
 }
 
 export function withTrust(pod: RawPod, plan: Plan): RawPod {

@@ -323,20 +323,26 @@ test("a pod's own service-account volume works and stays current; none, or one t
   };
   const secret = { secret: { name: 'own', items: [{ key: 'token', path: 'token' }] } };
   const ca = { configMap: { name: 'kube-root-ca.crt' } };
-  const pod = (projected?: object) =>
+  const pod = (projected?: object, securityContext?: object) =>
     clientPod('app', {
       annotations: terminating(),
       app: { volumeMounts: projected && [{ name: 'own', mountPath: ACCOUNT }] },
-      spec: { automountServiceAccountToken: false, volumes: projected && [{ name: 'own', projected }] },
+      spec: {
+        automountServiceAccountToken: false,
+        securityContext,
+        volumes: projected && [{ name: 'own', projected }],
+      },
     });
   await t.throwsAsync(namespace.create(pod()), { message: /terminate needs a service-account volume/ });
   await t.throwsAsync(namespace.create(pod({ sources: [secret] })), {
     message: /volume own of container app has no ca\.crt/,
   });
+  const guarded = { sources: [secret, ca], defaultMode: 0o400 };
+  await t.throwsAsync(namespace.create(pod(guarded)), { message: /defaultMode of volume own/ });
 
   const stringData = { token: await tokenOf('first') };
   await namespace.create({ apiVersion: 'v1', kind: 'Secret', metadata: { name: 'own' }, stringData });
-  await namespace.startPod(pod({ sources: [secret, ca] }));
+  await namespace.startPod(pod(guarded, { fsGroup: 2000 }));
   t.is(await whoami(namespace, 'app'), `system:serviceaccount:${namespace.name}:first`);
   await logged(namespace, 'app', WHOAMI);
   await namespace.patch('secret', 'own', { stringData: { token: await tokenOf('second') } });
