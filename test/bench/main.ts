@@ -12,7 +12,7 @@ import { podStart } from './pod-start.ts';
 import { output } from './processes.ts';
 import { rules } from './rules.ts';
 import { type Scope, withScope } from './scope.ts';
-import { terminate } from './terminate.ts';
+import { terminateGets, terminateLists, terminateWatches } from './terminate.ts';
 import { webhook } from './webhook.ts';
 
 let cluster: Promise<Cluster> | undefined;
@@ -29,7 +29,9 @@ const BENCHMARKS: Record<string, (scope: Scope) => Promise<Result[]>> = {
   'agent-scale': agentScale,
   passthrough,
   webhook,
-  terminate: onCluster(terminate),
+  'terminate-gets': onCluster(terminateGets),
+  'terminate-lists': onCluster(terminateLists),
+  'terminate-watches': onCluster(terminateWatches),
   'pod-start': onCluster(podStart),
 };
 

@@ -100,7 +100,7 @@ async function watches(scope: Scope, cluster: Cluster, { name, thousand }: Proto
     await eventually('1,000 requests', async () => (await metrics()).includes('_open_requests 1000\n'), {
       intervalMs: 200,
     });
-    await eventually('1,000 watches', async () => (await watchesAtApiserver(cluster)) >= 1000, {
+    await eventually('the apiserver to hold them', () => expectWatches(cluster, 1000), {
       intervalMs: 200,
     });
     return { count: 1000 };
@@ -112,20 +112,27 @@ async function watches(scope: Scope, cluster: Cluster, { name, thousand }: Proto
   ];
 }
 
-async function watchesAtApiserver({ api }: Cluster) {
+async function expectWatches({ api }: Cluster, count: number) {
   const gauge = /^apiserver_longrunning_requests\{.*resource="configmaps",scope="namespace".* (\d+)$/m;
-  return Number(gauge.exec(await api.request('GET', '/metrics'))?.[1]);
+  const held = Number(gauge.exec(await api.request('GET', '/metrics'))?.[1]);
+  if (held >= count) return true;
+  throw new Error(`it holds ${held}`);
 }
 
-export async function terminate(cluster: Cluster): Promise<Result[]> {
+async function inEachProtocol(cluster: Cluster, measure: typeof gets) {
+  const results: Result[] = [];
+  for (const protocol of PROTOCOLS)
+    results.push(...(await withScope((scope) => measure(scope, cluster, protocol))));
+  return results;
+}
+
+export const terminateGets = (cluster: Cluster) => inEachProtocol(cluster, gets);
+export const terminateWatches = (cluster: Cluster) => inEachProtocol(cluster, watches);
+
+export async function terminateLists(cluster: Cluster) {
   const bulk = await cluster.newNamespace({ name: 'bulk' });
   const data = { text: 'x'.repeat(1e6) };
   for (let part = 0; part < 50; part++)
     await bulk.create({ apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: `part-${part}` }, data });
-  const results: Result[] = [];
-  for (const measure of [gets, lists, watches]) {
-    for (const protocol of PROTOCOLS)
-      results.push(...(await withScope((scope) => measure(scope, cluster, protocol))));
-  }
-  return results;
+  return inEachProtocol(cluster, lists);
 }

@@ -81,7 +81,7 @@ export async function webhook(scope: Scope): Promise<Result[]> {
     const load = (port: number) =>
       requests(run, url(port), ['--h1', '-c16', '--duration=1', `--data=${body}`]);
     const { ours, theirs } = await interleave(
-      { rounds: 5 },
+      { rounds: 5, warmUp: 2 },
       { ours: () => costing(pid, () => load(WEBHOOK)), theirs: () => load(BASELINE) },
     );
     return [
