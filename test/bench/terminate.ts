@@ -14,7 +14,8 @@ import { type Scope, withScope } from './scope.ts';
 const PROXY = '127.0.0.1:5443';
 const METRICS = '127.0.0.1:5444';
 const SMALL = '/api/v1/namespaces/default/configmaps/kube-root-ca.crt';
-const WATCH = '/api/v1/namespaces/default/configmaps?watch=true';
+/** Without a version, a watch first waits for the cache to catch up, which an old etcd never confirms. */
+const WATCH = '/api/v1/namespaces/default/configmaps?watch=true&resourceVersion=0';
 const LIST = '/api/v1/namespaces/bulk/configmaps';
 
 /** h2load's flags. An HTTP/2 client shares connections, as client-go does; an HTTP/1.1 client cannot. */
