@@ -42,7 +42,14 @@ export function judge(input: unknown, config: Config, facts: Facts, manifestKind
       findPortClash(wanted, plan);
     return refusal
       ? { refusal }
-      : { warnings: [...plan.warnings, ...directTraffic(raw, wanted, plan), ...tightMemory(raw, plan)] };
+      : {
+          warnings: [
+            ...plan.warnings,
+            ...directTraffic(raw, wanted, plan),
+            ...endlessJob(plan),
+            ...tightMemory(raw, plan),
+          ],
+        };
   } catch (error) {
     if (error instanceof Refusal) return { refusal: error.message };
     throw error;
@@ -188,6 +195,14 @@ function startOrder({ pod, direct, handWritten }: Plan): string[] {
     const outcome = names.indexOf(name) < rulesAt ? 'goes direct' : 'cannot reach the API';
     return `init container ${name} starts before the proxy, so it ${outcome}: make the proxy a native sidecar ahead of it`;
   });
+}
+
+function endlessJob({ pod, options: { proxyContainer }, manifestKind = '' }: Plan): string[] {
+  const isJob =
+    manifestKind.endsWith('Job') || pod.metadata.ownerReferences.some(({ kind }) => kind === 'Job');
+  return isJob && pod.spec.containers.some(({ name }) => name === proxyContainer)
+    ? [`the Job cannot complete while container ${proxyContainer} runs: make it a native sidecar`]
+    : [];
 }
 
 function tightMemory({ spec }: RawPod, { config }: Plan): string[] {

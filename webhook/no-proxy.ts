@@ -42,12 +42,17 @@ function complete(container: RawContainer, plan: Plan): RawContainer {
   if (hidden) plan.warnings.push(`${hidden.name} of container ${container.name} cannot be seen, ${cure}`);
 
   // Clients differ in the spelling that they prefer, so a new one must not hide what the other holds.
-  const inherited = hidden
-    ? `$(${hidden.name})`
-    : (present[0]?.value ?? (hasEnvFrom ? '$(NO_PROXY),$(no_proxy)' : ''));
-  const added = (present.length === 0 ? SPELLINGS : used)
+  const other = hidden ? `$(${hidden.name})` : present[0]?.value;
+  // Nor what envFrom holds, which the kubelet puts in for these references.
+  const inherited = (name: string): string =>
+    hasEnvFrom
+      ? other === undefined
+        ? '$(NO_PROXY),$(no_proxy)'
+        : `$(${name}),${other}`
+      : String(other ?? '');
+  const added = (present.length === 0 || hasEnvFrom ? SPELLINGS : used)
     .filter(({ noProxy }) => !present.some(({ name }) => name === noProxy))
-    .map(({ noProxy }) => withHosts({ name: noProxy, value: inherited }, hosts));
+    .map(({ noProxy }) => withHosts({ name: noProxy, value: inherited(noProxy) }, hosts));
   const kept = (container.env ?? []).map((variable) =>
     present.includes(variable) && !variable.valueFrom ? withHosts(variable, hosts) : variable,
   );

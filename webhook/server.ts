@@ -76,12 +76,12 @@ function review(step: Step, body: string, service: Service): Reply {
   try {
     const request = parseReview(body);
     const answer = answerRequest(step, request, service.config, facts);
-    if (answer.refusal) {
+    if (answer.refusal ?? answer.warnings?.length) {
       const { name, generateName } = request.object?.metadata ?? {};
-      service.log.info(
-        { namespace: request.namespace, pod: name ?? generateName, cause: answer.refusal },
-        'refused a pod',
-      );
+      const about = { namespace: request.namespace, pod: name ?? generateName };
+      if (answer.refusal) service.log.info({ ...about, cause: answer.refusal }, 'refused a pod');
+      // A workload's warnings go to its controller, and no person would see them.
+      else service.log.warn({ ...about, warnings: answer.warnings }, 'admitted a pod with warnings');
     }
     const outcome = answer.refusal ? 'refused' : answer.patch?.length ? 'patched' : 'allowed';
     return { status: 200, body: formatReview(request.uid, answer), outcome };

@@ -57,8 +57,10 @@ groups:
         annotations:
           summary: "The agent on {{ $labels.node }} cannot use its checkpoint."
           description: After a reboot, rules would wait for the apiserver. Check /var/lib/kube-detour on the node.
+  - name: kube-detour-webhook
+    rules:
       - alert: KubeDetourWebhookDown
-        expr: max by (namespace) (up{container="webhook", pod=~".*kube-detour.*"}) == 0
+        expr: absent(up{container="webhook", pod=~".*kube-detour.*"} == 1)
         for: 5m
         labels: { severity: critical }
         annotations:

@@ -46,6 +46,10 @@ export function findExclusions(pod: Pod, options: Options, running: RunningUids)
   const { proxyContainer: name, proxyAddress, excludeUids } = options;
   const proxy = containersOf(pod).find((container) => container.name === name);
   if (name !== undefined && !proxy) return proxyMissing(pod, name);
+  if (proxy && !runsBesideApp(pod, proxy)) {
+    const message = `init container ${name} must exit before the app starts, so it cannot be the proxy: give it restartPolicy: Always`;
+    return { reason: 'ProxyMissing', message };
+  }
   const proxyUid = proxy && uidOf(pod, proxy, running);
   if (proxy && proxyUid === undefined && (options.mode === 'agent' || excludeUids.length === 0)) {
     return options.mode === 'agent'
@@ -75,6 +79,10 @@ export function findExclusions(pod: Pod, options: Options, running: RunningUids)
     };
   }
   return { proxyUid, excludedUids };
+}
+
+function runsBesideApp(pod: Pod, container: Container): boolean {
+  return pod.spec.containers.includes(container) || container.restartPolicy === 'Always';
 }
 
 function proxyMissing(pod: Pod, name: string): Verdict {
@@ -109,20 +117,35 @@ export function findBypass(
     };
   }
   const apps = containersOf(pod).filter((it) => isUserContainer(it) && it.name !== options.proxyContainer);
-  const direct = apps.filter((app) => excludedUids.some((uid) => uid === uidOf(pod, app, running)));
-  // A UID in exclude-uids is meant to go direct, unless it is the proxy's or leaves nothing to redirect.
-  const isMeant = (uid: Uid | undefined): boolean =>
-    uid !== proxyUid && options.excludeUids.some((it) => it === uid);
-  const ordinary = pod.spec.containers.filter((container) => apps.includes(container));
-  const culprit =
-    direct.find((app) => !isMeant(uidOf(pod, app, running))) ??
-    (ordinary.every((app) => direct.includes(app)) ? ordinary[0] : undefined);
-  return (
-    culprit && {
-      reason: 'UidConflict',
-      message: `container ${culprit.name} runs as the excluded UID ${uidOf(pod, culprit, running)}, so it would go direct: give the proxy a runAsUser of its own`,
-    }
+  const uidOfApp = (app: Container): Uid | undefined => uidOf(pod, app, running);
+  const direct = apps.filter((app) => excludedUids.some((uid) => uid === uidOfApp(app)));
+  const conflict = (app: Container, cure: string): Verdict => ({
+    reason: 'UidConflict',
+    message: `container ${app.name} runs as the excluded UID ${uidOfApp(app)}, so it would go direct: ${cure}`,
+  });
+  const ownUid = 'give the proxy a runAsUser of its own';
+
+  const withProxy = direct.find((app) => uidOfApp(app) === proxyUid);
+  if (withProxy) return conflict(withProxy, ownUid);
+  const withMesh = direct.find((app) => !options.excludeUids.some((uid) => uid === uidOfApp(app)));
+  if (withMesh)
+    return conflict(
+      withMesh,
+      `that is a mesh sidecar's UID, so change it, or list it in ${PREFIX}exclude-uids`,
+    );
+
+  // The rest are in exclude-uids, and so meant to go direct, unless that leaves nothing to redirect.
+  const [first, ...others] = pod.spec.containers.filter((container) => apps.includes(container));
+  if (first && [first, ...others].every((app) => direct.includes(app))) return conflict(first, ownUid);
+  // Where no container is named as the proxy, one of two on the same UID may well be the app.
+  const lasting =
+    proxyUid === undefined && isInPod(options.proxyAddress)
+      ? direct.filter((app) => runsBesideApp(pod, app))
+      : [];
+  const twin = lasting.find((app) =>
+    lasting.some((other) => other !== app && uidOfApp(other) === uidOfApp(app)),
   );
+  return twin && conflict(twin, ownUid);
 }
 
 /** Init's arguments are fixed before the proxy runs, and may name another UID than it turns out to have. */

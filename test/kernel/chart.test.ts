@@ -14,13 +14,13 @@ import { installTools, repository, tool } from '../support/tools.ts';
 const CHART = join(repository, 'deploy/chart');
 const read = (file: string) => readFileSync(join(CHART, file), 'utf8');
 
-async function render(values: object = {}, namespace = 'kube-detour') {
+async function render(values: object = {}, namespace = 'kube-detour', version = '1.30.0') {
   const running = promisify(execFile)(tool('helm'), [
     'template',
     'kube-detour',
     CHART,
     `--namespace=${namespace}`,
-    '--kube-version=1.30.0',
+    `--kube-version=${version}`,
     '--values=-',
   ]);
   running.child.stdin?.end(JSON.stringify(values));
@@ -132,12 +132,33 @@ test('the monitor scrapes both programs, and the alerts use only metrics that ex
   const used = JSON.stringify(all('PrometheusRule')[0].spec).match(/kube_detour_\w+/g) ?? [];
   t.true(used.length > 0);
   for (const metric of used) {
-    const [, own] = metric.split('kube_detour_webhook_');
-    t.true(
-      own
-        ? source('webhook').includes(`'${own}'`)
-        : source('agent').includes(`'${metric.replace(/_bucket$/, '')}'`),
-      metric,
-    );
+    t.true((source('agent') + source('webhook')).includes(`'${metric.replace(/_bucket$/, '')}'`), metric);
   }
+});
+
+test('an install without the webhook has no alert that it is down', async (t) => {
+  const { all } = await render({ webhook: { enabled: false }, monitoring: { alerts: { enabled: true } } });
+  t.regex(JSON.stringify(all('PrometheusRule')), /KubeDetourPodsNotRedirected/);
+  t.notRegex(JSON.stringify(all('PrometheusRule')), /KubeDetourWebhook/);
+});
+
+test('values that would stop the agent are refused before anything is installed', async (t) => {
+  for (const [values, message] of [
+    [{ allPods: { profile: 'typo' } }, /allPods.profile: "typo" is not/],
+    [{ allPods: { profile: 'builtin' } }, /allPods.profile: "builtin" is not/],
+    [{ allPods: { profile: 'own' }, profiles: { own: { 'proxy-address': '127.0.0.1:8443' } } }, /node-local/],
+    [
+      { profiles: { own: { 'proxy-container': 'proxy' } } },
+      /profiles.own: proxy-container needs proxy-address/,
+    ],
+    [{ extraApiservers: ['999.1.1.1:443'] }, /extraApiservers/],
+  ] as const) {
+    await t.throwsAsync(render(values), { message });
+  }
+  await t.notThrowsAsync(render({ extraApiservers: ['10.0.200.255:443', '[fd00::1]:443'] }));
+});
+
+test('only GKE gets the quota that its critical priority classes need', async (t) => {
+  t.is((await render()).all('ResourceQuota').length, 0);
+  t.is((await render({}, 'kube-detour', '1.33.5-gke.1080000')).all('ResourceQuota').length, 1);
 });

@@ -256,3 +256,25 @@ test('no annotation text makes the decision throw, or reaches a Redirect unparse
     fc.assert(fc.property(fc.dictionary(keys, values, { maxKeys: 2 }), isSafe), { seed: 1, numRuns: 500 }),
   );
 });
+
+test('two containers on one listed UID are refused while neither is named as the proxy', (t) => {
+  const containers = [container('app', 1000), container('proxy', 1000), container('logs', 2000)];
+  t.regex(
+    judge(podWith({ 'proxy-container': undefined, 'exclude-uids': '1000' }, { containers })),
+    /^hold UidConflict: container app/,
+  );
+});
+
+test("an init container may share a mesh's UID only if that is listed", (t) => {
+  const spec = {
+    initContainers: [container('migrate', 1337)],
+    containers: [container('app', 1000), container('proxy', 1359), container('istio-proxy')],
+  };
+  t.regex(judge(podWith({}, spec)), /^hold UidConflict: container migrate.*mesh sidecar's UID.*exclude-uids/);
+  t.regex(judge(podWith({ 'exclude-uids': '1337' }, spec)), /^hold WaitingForInit/);
+});
+
+test('an init container that is no sidecar cannot be the proxy', (t) => {
+  const spec = { initContainers: [container('proxy', 1359)], containers: [container('app', 1000)] };
+  t.regex(judge(podWith({}, spec)), /^hold ProxyMissing.*restartPolicy: Always/);
+});

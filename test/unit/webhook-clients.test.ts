@@ -227,6 +227,10 @@ test('NO_PROXY is completed in both spellings, keeping what is there', (t) => {
   t.deepEqual(both(withEnv([{ name: 'HTTPS_PROXY', valueFrom: { secretKeyRef: {} } }])), [HOSTS, HOSTS]);
   t.deepEqual(both(withEnv([{ ...corporate, value: '' }])), [undefined, undefined]);
   t.is(both(withEnv([corporate], { envFrom: [{}] }))[0], `$(NO_PROXY),$(no_proxy),${HOSTS}`);
+  t.deepEqual(both(withEnv([{ name: 'no_proxy', value: 'b' }], { envFrom: [{}] })), [
+    `$(NO_PROXY),b,${HOSTS}`,
+    `b,${HOSTS}`,
+  ]);
 });
 
 test('what may go direct unseen gets a warning', (t) => {
@@ -242,4 +246,14 @@ test('what may go direct unseen gets a warning', (t) => {
   const late = injected(podWith());
   late.spec.containers[0].env = [corporate];
   t.regex(judged(late).warnings.join(), /NO_PROXY of container app misses the apiserver/);
+});
+
+test('a Job whose proxy is an ordinary container is warned that it cannot complete', (t) => {
+  const pod = podWith(
+    { 'proxy-address': '8443', 'proxy-container': 'proxy' },
+    { containers: [container('app'), container('proxy', runAs(1359))] },
+  );
+  t.deepEqual(admit(pod).warnings, []);
+  pod.metadata.ownerReferences = [{ kind: 'Job', name: 'once' }];
+  t.regex(admit(pod).warnings.join(), /the Job cannot complete while container proxy runs/);
 });

@@ -32,8 +32,25 @@ labels:
 
 {{/* What lib/policy/settings.ts reads. */}}
 {{- define "kube-detour.settings" -}}
+{{- include "kube-detour.checkProfiles" . -}}
 {{- $settings := pick .Values "backend" "extraApiservers" "allowedProxyAddresses" "unsupportedRuntimeClasses" "proxyUid" "profiles" "allPods" -}}
 {{- set $settings "namespace" .Release.Namespace | toJson -}}
+{{- end }}
+
+{{/* What the schema cannot say, and would otherwise stop the agent and the webhook as they start. */}}
+{{- define "kube-detour.checkProfiles" -}}
+{{- range $name, $profile := .Values.profiles -}}
+  {{- if and (not (hasKey $profile "proxy-address")) (not (has (get $profile "proxy-container") (list "" "kube-detour-proxy"))) -}}
+    {{- fail (printf "profiles.%s: proxy-container needs proxy-address" $name) -}}
+  {{- end -}}
+{{- end -}}
+{{- with .Values.allPods.profile -}}
+  {{- $address := get (get $.Values.profiles . | default dict) "proxy-address" | toString -}}
+  {{- $isNodeLocal := and (regexMatch "^.+:[0-9]+$" $address) (not (regexMatch "^(127\\.|localhost:|\\[::1\\])" $address)) -}}
+  {{- if not (or $isNodeLocal (eq . "yurthub")) -}}
+    {{- fail (printf "allPods.profile: %q is not yurthub, or one of your profiles with a node-local proxy-address" .) -}}
+  {{- end -}}
+{{- end -}}
 {{- end }}
 
 {{/* What webhook/config.ts reads. */}}

@@ -38,8 +38,10 @@ It is remembered in .Values, since several templates must see the same.
 {{- define "kube-detour.configurationMetadata" -}}
 labels:
   {{- include "kube-detour.labels" (list . "webhook") | nindent 2 }}
-{{- if eq .Values.webhook.certificate.source "cert-manager" }}
 annotations:
+  # AKS would add to our namespace selectors, and a later `helm upgrade` would conflict with that.
+  admissions.enforcer/disabled: "true"
+{{- if eq .Values.webhook.certificate.source "cert-manager" }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/{{ include "kube-detour.webhook" . }}
 {{- end }}
 {{- end }}

@@ -7,5 +7,10 @@ metadata:
   labels:
     {{- merge (include "kube-detour.labels" (list . "monitoring") | fromYaml) .Values.monitoring.labels | toYaml | nindent 4 }}
 spec:
-  {{- .Files.Get "alerts.yaml" | fromYaml | toYaml | nindent 2 }}
+  groups:
+    {{- range (.Files.Get "alerts.yaml" | fromYaml).groups }}
+    {{- if or $.Values.webhook.enabled (ne .name "kube-detour-webhook") }}
+    {{- list . | toYaml | nindent 4 }}
+    {{- end }}
+    {{- end }}
 {{- end }}
