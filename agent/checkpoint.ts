@@ -11,6 +11,8 @@ export interface CheckpointOptions {
   readonly log: Logger;
   /** Undefined while there is nothing worth keeping. */
   readonly snapshot: () => Snapshot | undefined;
+  /** Awaited before each write, so that rules come first. */
+  readonly giveWay: () => Promise<void>;
   readonly onError: () => void;
 }
 
@@ -24,7 +26,7 @@ export interface Checkpoint {
 const FILE = 'checkpoint.json';
 const SETTLE_MS = 200;
 
-export function createCheckpoint({ folder, log, snapshot, onError }: CheckpointOptions): Checkpoint {
+export function createCheckpoint({ folder, log, snapshot, giveWay, onError }: CheckpointOptions): Checkpoint {
   const path = join(folder, FILE);
   let saved: string | undefined;
   let isDiscarded = false;
@@ -35,6 +37,7 @@ export function createCheckpoint({ folder, log, snapshot, onError }: CheckpointO
     maxRetryMs: 60_000,
     async work() {
       await sleep(SETTLE_MS);
+      await giveWay();
       const current = snapshot();
       const text = current && encodeSnapshot(current);
       if (isDiscarded) await rm(path, { force: true });

@@ -45,6 +45,7 @@ export interface Controller {
 /** More is no quicker, but leaves room for passes whose program hangs until its deadline. */
 const CONCURRENCY = 16;
 
+const GIVE_WAY_MS = 2000;
 const LEAVE_RETRY_MS = 12_000;
 
 /** Pods that poll for their sandbox share a scan of /proc that is at most this old. */
@@ -65,6 +66,7 @@ export function createController({ config, api, log, open, staleness }: Controll
   });
   const enqueue = ({ pod }: TrackedPod, urgent = false): Promise<void> =>
     queue.add(pod.metadata.uid, { urgent });
+  const giveWay = (): Promise<void> => queue.lull(GIVE_WAY_MS);
   const store = createPodStore({
     onChange: (uid) => void queue.add(uid),
     onCondition: (tracked) => void reporter.recheck(tracked),
@@ -76,6 +78,7 @@ export function createController({ config, api, log, open, staleness }: Controll
     nodeName: config.nodeName,
     pods,
     log,
+    giveWay,
     onGone: (uid) => store.remove(uid),
   });
   const drift = watchDrift({
@@ -90,6 +93,7 @@ export function createController({ config, api, log, open, staleness }: Controll
     log,
     snapshot: () =>
       facts && { facts, pods: [...pods.values()].filter((it) => it.verdict ?? it.enrolment ?? it.isStale) },
+    giveWay,
     onError: () => metrics.checkpointErrors.inc(),
   });
   const node: Node = {

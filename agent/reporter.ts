@@ -14,6 +14,8 @@ export interface ReporterOptions {
   readonly nodeName: string;
   readonly pods: ReadonlyMap<string, TrackedPod>;
   readonly log: Logger;
+  /** Awaited before each report, so that other pods' rules come first. */
+  readonly giveWay: () => Promise<void>;
   /** The apiserver has no such Pod. One that was fetched rather than watched may never get its deletion. */
   readonly onGone: (uid: string) => void;
 }
@@ -45,7 +47,7 @@ const textOf = (it: Partial<Record<'reason' | 'message', string>> | undefined): 
   it ? `${it.reason}: ${clipped(it.message ?? '')}` : '';
 const now = (): string => new Date().toISOString().replace(/\.\d+/, '');
 
-export function createReporter({ api, nodeName, pods, log, onGone }: ReporterOptions): Reporter {
+export function createReporter({ api, nodeName, pods, log, giveWay, onGone }: ReporterOptions): Reporter {
   const outboxes = new WeakMap<TrackedPod, Outbox>();
 
   async function sendCondition(tracked: TrackedPod, outbox: Outbox): Promise<Again> {
@@ -84,6 +86,7 @@ export function createReporter({ api, nodeName, pods, log, onGone }: ReporterOpt
     minRetryMs: 500,
     maxRetryMs: 30_000,
     async work(uid): Promise<Again> {
+      await giveWay();
       const tracked = pods.get(uid);
       const outbox = tracked && outboxes.get(tracked);
       if (!outbox || tracked.isStale) return 'done';

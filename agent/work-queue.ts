@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import PQueue from 'p-queue';
 
 /** When to run a key again if nothing else asks first: never, with back-off, or after so many milliseconds. */
@@ -15,6 +16,8 @@ export interface WorkQueueOptions {
 export interface WorkQueue {
   /** Resolves after a run that began after this call. Calls for a key that is still waiting share one run. */
   add(key: string, options?: { urgent?: boolean }): Promise<void>;
+  /** Resolves once no key waits for a slot, or after so long. */
+  lull(maxMs: number): Promise<void>;
 }
 
 interface Entry {
@@ -68,6 +71,9 @@ export function createWorkQueue(options: WorkQueueOptions): WorkQueue {
   }
 
   return {
+    async lull(maxMs): Promise<void> {
+      if (slots.size > 0) await Promise.race([slots.onEmpty(), sleep(maxMs, undefined, { ref: false })]);
+    },
     add(key, { urgent = false } = {}): Promise<void> {
       const entry = entries.get(key) ?? { retries: 0 };
       entries.set(key, entry);

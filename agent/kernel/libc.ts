@@ -93,13 +93,14 @@ export function send(fd: number, data: Buffer): void {
 
 const inbox = Buffer.alloc(64 * 1024);
 const control = Buffer.alloc(128);
-const vector = pointers(inbox, inbox.length);
+const header = pointers(0, 0, pointers(inbox, inbox.length), 1, control, control.length, 0);
+const CONTROL_LENGTH_AT = 40;
 
 /** One datagram, and the integer in its first control message. Throws EAGAIN rather than wait. */
 export function receive(fd: number): { data: Buffer; ancillary: number | undefined } {
-  const header = pointers(0, 0, vector, 1, control, control.length, 0);
+  header.writeUInt32LE(control.length, CONTROL_LENGTH_AT);
   const length = sys.recvmsg(fd, header, MSG_DONTWAIT);
-  const hasControl = header.readUInt32LE(40) > 0;
+  const hasControl = header.readUInt32LE(CONTROL_LENGTH_AT) > 0;
   return {
     data: Buffer.from(inbox.subarray(0, length)),
     ancillary: hasControl ? control.readInt32LE(16) : undefined,

@@ -60,3 +60,17 @@ test('a token bucket allows a burst, and then its rate', (t) => {
   now = 60_000;
   t.deepEqual([take(), take(), take()], [0, 0, 250]);
 });
+
+test('a lull comes when no key waits, or when its time is up', async (t) => {
+  const { queue, run, keys } = heldQueue(1);
+  for (const key of 'ab') void queue.add(key);
+  await run(0);
+  const keepAlive = setInterval(() => {}, 1000);
+  t.teardown(() => clearInterval(keepAlive));
+  await queue.lull(1);
+  t.is(keys(), 'a');
+  const lull = queue.lull(600_000);
+  (await run(0)).end('done');
+  await lull;
+  t.is(keys(), 'ab');
+});
