@@ -31,7 +31,7 @@ async function startProxy(scope: Scope, { node, folder }: Cluster) {
   const { flags } = await terminateFlags(scope, read('ca.crt'));
   const addresses = [`--listen=${PROXY}`, `--upstream=${API_ENDPOINT}`, `--metrics-address=${METRICS}`];
   const proxy = node.spawn(withLogPipe([...CLI, 'proxy', ...addresses, ...flags]), { input: '' });
-  scope.teardown(async () => void (await proxy.stop('SIGKILL')));
+  scope.teardown(() => proxy.stop('SIGKILL'));
   const pid = await eventually('the proxy to start', () => childrenOf(Number(proxy.child.pid))[0]);
   await listening(pid, 5444);
   const token = `--header=authorization: Bearer ${JSON.parse(read('admin.kubeconfig')).users[0].user.token}`;
@@ -95,7 +95,7 @@ async function lists(scope: Scope, cluster: Cluster, { name, one }: Protocol): P
 async function watches(scope: Scope, cluster: Cluster, { name, thousand }: Protocol): Promise<Result[]> {
   const { pid, token, peakMiB } = await startProxy(scope, cluster);
   const client = cluster.node.spawn(['h2load', token, '-n1000', ...thousand, `https://${PROXY}${WATCH}`]);
-  scope.teardown(async () => void (await client.stop('SIGKILL')));
+  scope.teardown(() => client.stop('SIGKILL'));
   const { cpuMs } = await costing(pid, async () => {
     const metrics = () => cluster.node.run(['curl', '-sS', `http://${METRICS}/metrics`]);
     await eventually('1,000 requests', async () => (await metrics()).includes('_open_requests 1000\n'), {
