@@ -5,6 +5,7 @@ import { hasFinished, type Pod, parsePod } from '../../lib/policy/pod.ts';
 import { PREFIX } from '../../lib/policy/reasons.ts';
 import { checkName, hasStatus, openCluster } from '../cluster.ts';
 import type { ClusterFlags } from '../commands/cluster-flags.ts';
+import { inspect } from '../inspector.ts';
 import { findInstallation, isUnknown } from '../installation.ts';
 import { printable } from '../printable.ts';
 import { counted, print, serialise, table, terminalOf, wrap } from '../terminal.ts';
@@ -13,6 +14,7 @@ import { type Cleaned, type Sweep, sweepNode } from './sweep.ts';
 export interface CleanupFlags extends ClusterFlags {
   readonly node?: string;
   readonly dryRun?: boolean;
+  readonly force?: boolean;
   readonly image?: string;
   readonly output: 'table' | 'json' | 'yaml';
 }
@@ -32,12 +34,14 @@ export async function runCleanup(flags: CleanupFlags): Promise<boolean> {
     throw new Error(
       `rules are removed through the agents, and ${components.unread}: ask an administrator, or pass --agent-namespace`,
     );
-  const { dryRun = false, image } = flags;
+  const { dryRun = false, force = false, image } = flags;
   const namespace = flags.agentNamespace ?? components.namespace ?? 'kube-system';
   const sweep: Sweep = {
     api,
     installation: { ...installation, components },
+    inspect,
     dryRun,
+    force,
     visit: image ? { namespace, image } : undefined,
   };
   const swept = await new PQueue({ concurrency: NODES_AT_ONCE }).addAll(
@@ -52,10 +56,10 @@ export async function runCleanup(flags: CleanupFlags): Promise<boolean> {
 
   if (flags.output !== 'table') print(serialise({ dryRun, pods, problems }, flags.output));
   else {
-    print(render(pods, dryRun, problems.length === 0));
+    print(renderCleaned(pods, dryRun, problems.length === 0));
     for (const problem of problems) process.stderr.write(`${printable(problem)}\n`);
   }
-  return problems.length === 0;
+  return problems.length === 0 && !pods.some(({ skipped }) => skipped);
 }
 
 async function podsByNode(
@@ -81,21 +85,22 @@ async function podsByNode(
   return byNode;
 }
 
-function render(pods: readonly Cleaned[], dryRun: boolean, isWhole: boolean): string[] {
+export function renderCleaned(pods: readonly Cleaned[], dryRun: boolean, isWhole: boolean): string[] {
   if (pods.length === 0) return isWhole ? ['Found no rules to remove.'] : [];
-  const rows = pods.map(({ namespace, name, node, backends, rewritten }) => [
-    namespace,
-    name,
-    node,
-    backends.join(','),
-    `${dryRun ? 'would be removed' : 'removed'}${rewritten ? ', but the agent writes them again' : ''}`,
-  ]);
+  const outcomeOf = ({ skipped, rewritten }: Cleaned): string =>
+    skipped
+      ? 'skipped, as the agent would write them again'
+      : `${dryRun ? 'would be removed' : 'removed'}${rewritten ? ', but the agent writes them again' : ''}`;
+  const rows = pods.map((it) => [it.namespace, it.name, it.node, it.backends.join(','), outcomeOf(it)]);
+  const skipped = pods.filter((it) => it.skipped).length;
   const terminal = terminalOf(process.stdout, process.env);
   const advice = `A running agent restores the rules of pods that have opted in. To stop it, opt the pod out (${PREFIX}enabled=false; an injected pod must be recreated), take the label off the node, or uninstall kube-detour.`;
+  const force = '--force removes them anyway, and those pods go direct until the agent notices.';
   return [
     ...table([['NAMESPACE', 'NAME', 'NODE', 'BACKEND', 'RULES'], ...rows], terminal),
     '',
-    `${dryRun ? 'Dry run: would remove' : 'Removed'} the rules of ${counted(pods.length, 'pod')}.`,
+    `${dryRun ? 'Dry run: would remove' : 'Removed'} the rules of ${counted(pods.length - skipped, 'pod')}${skipped > 0 ? `; skipped ${skipped}` : ''}.`,
     ...(pods.some(({ rewritten }) => rewritten) ? wrap(advice, terminal.width) : []),
+    ...(skipped > 0 ? wrap(force, terminal.width) : []),
   ];
 }

@@ -6,7 +6,7 @@ import { NODE_LABEL } from '../../lib/policy/reasons.ts';
 import { messageOf } from '../../lib/rules/errors.ts';
 import { assess } from '../assessment.ts';
 import { hasStatus } from '../cluster.ts';
-import { inspect } from '../inspector.ts';
+import type { inspect } from '../inspector.ts';
 import { agentOn, type Component, type Components, type Installation } from '../installation.ts';
 import { counted } from '../terminal.ts';
 import { withVisitor } from './visitor.ts';
@@ -14,7 +14,10 @@ import { withVisitor } from './visitor.ts';
 export interface Sweep {
   readonly api: Api;
   readonly installation: Installation & { readonly components: Components };
+  readonly inspect: typeof inspect;
   readonly dryRun: boolean;
+  /** Also removes the rules that an agent will write again. */
+  readonly force: boolean;
   /** Where and from what to start a pod on a node with no agent. */
   readonly visit: { readonly namespace: string; readonly image: string } | undefined;
 }
@@ -27,6 +30,8 @@ export interface Cleaned {
   readonly backends: readonly string[];
   /** Whether the node's agent writes them again. */
   readonly rewritten: boolean;
+  /** Whether they were left in place for that reason. */
+  readonly skipped: boolean;
 }
 
 export interface Swept {
@@ -38,8 +43,14 @@ export interface Swept {
 export async function sweepNode(sweep: Sweep, node: string, pods: readonly Pod[]): Promise<Swept> {
   const { api, installation, dryRun, visit } = sweep;
   const agent = agentOn(installation.components, node);
-  const clean = (at: Component): Promise<Removal[]> =>
-    inspect(api, at, { action: 'clean', pods: [...pods], dryRun });
+  const clean = async (at: Component): Promise<Removal[]> => {
+    const ask = async (some: Pod[], isDry: boolean): Promise<Removal[]> =>
+      some.length > 0 ? sweep.inspect(api, at, { action: 'clean', pods: some, dryRun: isDry }) : [];
+    const skipped = pods.filter((pod) => isSkipped(sweep, pod));
+    const others = pods.filter((pod) => !skipped.includes(pod));
+    // Looking comes first, so that its failure cannot hide what was removed.
+    return [...(await ask(skipped, true)), ...(await ask(others, dryRun))];
+  };
   try {
     if (agent?.isRunning) return await conclude(sweep, node, pods, await clean(agent));
     if (visit) return await conclude(sweep, node, pods, await withVisitor(api, { ...visit, node }, clean));
@@ -78,8 +89,9 @@ async function conclude(
       if (hasSandbox || mayHaveRules(pod, installation)) problems.push(`pod ${nameOf(pod)}: ${error}`);
       continue;
     }
-    const rewritten = hasAgent && assess(pod, installation).selection !== 'off';
-    if (backends.length > 0) cleaned.push({ namespace, name, node, backends, rewritten });
+    const rewritten = isRewritten(sweep, pod);
+    if (backends.length > 0)
+      cleaned.push({ namespace, name, node, backends, rewritten, skipped: isSkipped(sweep, pod) });
     // With no agent to correct it, the condition would go on saying Redirected.
     if (hasAgent || dryRun || pod.status.conditions.length === 0) continue;
     await api.request(conditionRequest(pod, undefined, '')).catch((cause: unknown) => {
@@ -88,6 +100,17 @@ async function conclude(
     });
   }
   return { pods: cleaned, problems };
+}
+
+function isRewritten({ installation }: Sweep, pod: Pod): boolean {
+  if (!agentOn(installation.components, pod.spec.nodeName)) return false;
+  const { selection, intent } = assess(pod, installation);
+  return selection !== 'off' && intent?.options.mode !== 'kubeconfig';
+}
+
+/** To remove such rules gains nothing, and lets the pod go direct until the agent notices. */
+function isSkipped(sweep: Sweep, pod: Pod): boolean {
+  return !sweep.force && isRewritten(sweep, pod);
 }
 
 function mayHaveRules(pod: Pod, installation: Installation): boolean {

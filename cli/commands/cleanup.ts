@@ -8,6 +8,7 @@ export function addCleanupCommand(program: Command): void {
     .description('remove the rules that kube-detour wrote from running pods')
     .option('--node <NAME>', 'only on this node')
     .option('--dry-run', 'say what would be removed')
+    .option('--force', 'also remove the rules that a running agent will write again')
     .option(
       '--image <IMAGE>',
       'on a node with no agent, work from a temporary privileged pod of this kube-detour image',

@@ -353,8 +353,8 @@ test.serial(
     const namespace = await namespaceFor(t);
     await namespace.startPod(pod('it', OWN_PROXY, { containers: [proxy()] }));
     await diagnosed(namespace, 'it', 'healthy');
-    const { pods } = await json('cleanup', '-n', namespace.name, '--dry-run');
-    t.like(pods, [{ name: 'it', backends: ['nftables'], rewritten: true }]);
+    const { pods } = await json('cleanup', '-n', namespace.name, '--dry-run', '--force');
+    t.like(pods, [{ name: 'it', backends: ['nftables'], rewritten: true, skipped: false }]);
 
     const failures = async () =>
       (await json('doctor', 'it', '-n', namespace.name)).pods[0].checks
@@ -365,11 +365,15 @@ test.serial(
     const pid = (await cluster.node.run(['pgrep', '--oldest', '--full', 'bin/kube-detour agent'])).trim();
     await cluster.node.run(['kill', '-STOP', pid]);
     try {
+      const plain = await cli('cleanup', '-n', namespace.name);
+      t.is(plain.code, 1);
+      t.regex(plain.stdout, /skipped, as the agent would write them again/);
+      t.deepEqual(await failures(), [undefined, undefined]);
       await namespace.inNetns('it', ['nft', 'insert rule inet kube-detour detour meta skuid 1000 return']);
       // The reset rule still stands, and refuses what the edit lets past the DNAT.
       t.deepEqual(await failures(), ['RulesDiffer', 'ConnectionFailed']);
       t.regex(
-        (await cli('cleanup', '-n', namespace.name)).stdout,
+        (await cli('cleanup', '-n', namespace.name, '--force')).stdout,
         /removed, but the agent writes them again/,
       );
       t.deepEqual(await failures(), ['RulesMissing', 'WentElsewhere']);

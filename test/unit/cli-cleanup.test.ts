@@ -1,0 +1,45 @@
+import test from 'ava';
+import { renderCleaned } from '../../cli/cleanup/main.ts';
+import { sweepNode } from '../../cli/cleanup/sweep.ts';
+import { parsePod } from '../../lib/policy/pod.ts';
+import { parseSettings } from '../../lib/policy/settings.ts';
+import { podWith } from '../support/admission.ts';
+import type { Json } from '../support/cluster/api.ts';
+
+const podOf = (name: string, enabled: string) => {
+  const pod = podWith({ enabled, 'proxy-address': '5443', 'exclude-uids': '1359' }, { nodeName: 'node1' });
+  return parsePod({ ...pod, metadata: { ...pod.metadata, name, uid: name } });
+};
+
+/** With a stand-in for the exec, which finds rules in every pod. */
+async function sweep(force: boolean) {
+  const stripped: string[] = [];
+  const inspect = async (_api: Json, _agent: Json, { pods, dryRun }: Json) =>
+    pods.map(({ metadata: { uid } }: Json) => {
+      if (!dryRun) stripped.push(uid);
+      return { uid, backends: ['nftables'], hasSandbox: true };
+    });
+  const installation = {
+    components: { agents: [{ node: 'node1', isRunning: true, isReady: true }], webhooks: [] },
+    settings: parseSettings({}),
+    facts: { unread: 'not needed' },
+  };
+  const { pods } = await sweepNode({ inspect, installation, dryRun: false, force }, 'node1', [
+    podOf('in', 'true'),
+    podOf('out', 'false'),
+  ]);
+  return { stripped, text: renderCleaned(pods, false, true).join(' ').replace(/ +/g, ' ') };
+}
+
+test('cleanup leaves the rules that a running agent would write again, and says what to do', async (t) => {
+  const { stripped, text } = await sweep(false);
+  t.deepEqual(stripped, ['out']);
+  t.regex(text, /in node1 nftables skipped, as the agent would write them again/);
+  t.regex(text, /Removed the rules of 1 pod; skipped 1\..*opt the pod out.*--force/);
+});
+
+test('cleanup --force removes them too', async (t) => {
+  const { stripped, text } = await sweep(true);
+  t.deepEqual(stripped, ['in', 'out']);
+  t.regex(text, /in node1 nftables removed, but the agent writes them again/);
+});
