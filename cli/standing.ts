@@ -4,6 +4,7 @@ import { hasFinished, type Pod } from '../lib/policy/pod.ts';
 import { REASONS } from '../lib/policy/reasons.ts';
 import { type Assessment, reportOf } from './assessment.ts';
 import { agentOn, type Installation, isUnknown } from './installation.ts';
+import { findInitFailure, findProxyDown } from './stuck-containers.ts';
 
 /** How a pod stands, by the API alone. */
 export interface Standing extends Finding {
@@ -20,7 +21,10 @@ export function standingOf(pod: Pod, assessment: Assessment, { components }: Ins
     return certain({ reason: 'PodFinished', message: `its phase is ${pod.status.phase}` });
   const fault = findNotInjected(assessment) ?? findInitFailure(pod, assessment);
   if (fault) return certain(fault);
-  if (verdict && ['refused', 'kubeconfig'].includes(REASONS[verdict.reason])) return certain(verdict);
+  if (verdict && REASONS[verdict.reason] === 'refused') return certain(verdict);
+  const down = findProxyDown(pod, assessment);
+  if (down) return certain(down);
+  if (verdict && REASONS[verdict.reason] === 'kubeconfig') return certain(verdict);
   if (node === undefined) return certain({ reason: 'NotScheduled', message: 'the pod is on no node yet' });
 
   const agent = isUnknown(components) ? undefined : agentOn(components, node);
@@ -50,12 +54,4 @@ export function findNotInjected({ intent, verdict }: Assessment): Finding | unde
     reason: 'NotInjected',
     message: `the webhook did not see the annotations when the pod was made, so it has no ${lack}`,
   };
-}
-
-export function findInitFailure({ status }: Pod, { intent }: Assessment): Finding | undefined {
-  const init = status.initContainerStatuses.find(({ name }) => name === intent?.writer?.container);
-  const exitCode = (init?.state?.terminated ?? init?.lastState?.terminated)?.exitCode;
-  return exitCode
-    ? { reason: 'InitFailed', message: `init container ${init?.name} exited with ${exitCode}` }
-    : undefined;
 }

@@ -37,7 +37,11 @@ const Stored = v.object({
   }),
   status: v.nullish(
     v.object({
-      conditions: v.nullish(v.array(v.object({ type: v.string(), message: v.optional(v.string()) }))),
+      conditions: v.nullish(
+        v.array(
+          v.object({ type: v.string(), status: v.optional(v.string()), message: v.optional(v.string()) }),
+        ),
+      ),
     }),
   ),
 });
@@ -56,8 +60,14 @@ export function parseReference(text: string): Reference {
   return { kind, name: checkName(kind.name, name) };
 }
 
-/** The live Pods, as the API holds them: a template lacks what webhooks inject. There is at least one. */
-export async function findPods(api: Api, { kind, name }: Reference): Promise<unknown[]> {
+export interface Found {
+  /** The live Pods, as the API holds them: a template lacks what webhooks inject. There is at least one. */
+  readonly pods: readonly unknown[];
+  /** Why the workload cannot make or delete pods. Old ones can live on meanwhile, and look well. */
+  readonly replicaFailure: string | undefined;
+}
+
+export async function findPods(api: Api, { kind, name }: Reference): Promise<Found> {
   const pathOf = (it: Kind): string => `${it.group}/namespaces/${api.namespace}/${it.name}s`;
   const where = `${kind.name} ${name} in namespace ${api.namespace}`;
   const raw = await api.request({ path: `${pathOf(kind)}/${name}` }).catch((error: unknown) => {
@@ -66,7 +76,7 @@ export async function findPods(api: Api, { kind, name }: Reference): Promise<unk
       `there is no ${where}: check the name with \`kubectl get ${kind.name}s -n ${api.namespace}\`, or pass -n`,
     );
   });
-  if (kind === POD) return [raw];
+  if (kind === POD) return { pods: [raw], replicaFailure: undefined };
 
   const { spec, status } = v.parse(Stored, raw);
   // The labels only shorten the lists. Ownership decides.
@@ -85,9 +95,10 @@ export async function findPods(api: Api, { kind, name }: Reference): Promise<unk
     const pod = parsePod(item);
     return !hasFinished(pod) && !pod.metadata.deletionTimestamp;
   });
-  if (live.length > 0) return live;
-  const refusal = status?.conditions?.find(({ type }) => type === 'ReplicaFailure')?.message;
+  const failure = status?.conditions?.find((it) => it.type === 'ReplicaFailure' && it.status !== 'False');
+  const replicaFailure = failure && (failure.message ?? 'no cause is given');
+  if (live.length > 0) return { pods: live, replicaFailure };
   throw new Error(
-    `${where} has no live pods: ${refusal ?? `see \`kubectl describe ${kind.name} ${name} -n ${api.namespace}\``}`,
+    `${where} has no live pods: ${replicaFailure ?? `see \`kubectl describe ${kind.name} ${name} -n ${api.namespace}\``}`,
   );
 }

@@ -1,11 +1,9 @@
-import { isUserContainer, uidOf } from '../../lib/policy/identity.ts';
-import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
+import { type RunningUids, uidOf } from '../../lib/policy/identity.ts';
 import type { Options } from '../../lib/policy/options.ts';
-import { containersOf } from '../../lib/policy/pod.ts';
-import { type Endpoint, formatEndpoint, joinHostPort, parseEndpoint } from '../../lib/rules/endpoint.ts';
 import { codeOf, messageOf } from '../../lib/rules/errors.ts';
 import type { Uid } from '../../lib/rules/uid.ts';
-import { uidOfProcess } from '../processes.ts';
+import { appContainers } from './app-containers.ts';
+import { worstEnvironment } from './environment.ts';
 import { readStart, readUnder } from './pod-files.ts';
 import type { Environment, Unread } from './protocol.ts';
 import type { Target } from './target.ts';
@@ -23,50 +21,30 @@ export interface App {
 const CA_FILE = '/var/run/secrets/kubernetes.io/serviceaccount/ca.crt';
 const MAX_BYTES = 1 << 20;
 const MAX_ENVIRONMENTS = 16;
-const VARIABLES = /(?:^|\0)((?:https|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
 
-export function findApps(target: Target, options: Options): App[] {
+export function findApps(target: Target, options: Options, running: RunningUids): App[] {
   const { pod } = target;
-  return containersOf(pod)
-    .filter((container) => isUserContainer(container) && container.name !== options.proxyContainer)
-    .flatMap((container) => {
-      const pids = target.pidsOf(container.name);
-      const uid = pids[0] === undefined ? uidOf(pod, container, new Map()) : uidOfProcess(pids[0]);
-      const isOver = pids.length === 0 && pod.spec.initContainers.includes(container);
-      if (uid === undefined || isOver || options.excludeUids.includes(uid)) return [];
-      // An entrypoint script may set variables for its children only.
-      const all = pids.slice(0, MAX_ENVIRONMENTS).flatMap((pid) => environmentOf(container.name, pid) ?? []);
-      return [
-        { container: container.name, uid, pids, environment: all.find((it) => it.bypassedBy) ?? all[0] },
-      ];
-    });
+  return appContainers(pod, options, running).flatMap((container) => {
+    const uid = uidOf(pod, container, running);
+    if (uid === undefined) return [];
+    const pids = target.pidsOf(container.name);
+    const environs = pids.slice(0, MAX_ENVIRONMENTS).map(readEnviron);
+    return [
+      {
+        container: container.name,
+        uid,
+        pids,
+        environment: worstEnvironment(container.name, environs, options),
+      },
+    ];
+  });
 }
 
-function environmentOf(container: string, pid: number): Environment | undefined {
-  const variables: Record<string, string> = {};
+function readEnviron(pid: number): string {
   try {
-    for (const [, name = '', value = ''] of readStart(`/proc/${pid}/environ`, MAX_BYTES).matchAll(VARIABLES))
-      variables[name] ??= value;
+    return readStart(`/proc/${pid}/environ`, MAX_BYTES);
   } catch {
-    return undefined; // It has exited.
-  }
-  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443' } = variables;
-  // The kubelet always sets it, so the program has written over its environment.
-  if (host === undefined) return undefined;
-  const address = literalEndpoint(joinHostPort(host, port));
-  return {
-    container,
-    serviceAddress: address && formatEndpoint(address),
-    bypassedBy: findProxyVariable(variables, host, port),
-    hasKubeconfig: Boolean(variables.KUBECONFIG),
-  };
-}
-
-function literalEndpoint(text: string): Endpoint | undefined {
-  try {
-    return parseEndpoint(text);
-  } catch {
-    return undefined;
+    return ''; // It has exited.
   }
 }
 

@@ -8,8 +8,9 @@ import type { Options } from '../../lib/policy/options.ts';
 import { containersOf, validIps } from '../../lib/policy/pod.ts';
 import { isVerdict } from '../../lib/policy/reasons.ts';
 import type { Settings } from '../../lib/policy/settings.ts';
+import { findUnsupported } from '../../lib/policy/support.ts';
 import { checkRedirect } from '../../lib/rules/operations.ts';
-import { proxyEndpoints } from '../../lib/rules/proxy-address.ts';
+import { parseProxyAddress, proxyEndpoints } from '../../lib/rules/proxy-address.ts';
 import { describeRedirect, makeRedirect, type Redirect } from '../../lib/rules/redirect.ts';
 import { heldRedirect, type Survey, surveyNamespace } from '../../lib/rules/survey.ts';
 import { runningUids } from '../observation.ts';
@@ -31,9 +32,15 @@ export async function examine(
   const { pod } = target;
   const intent = intentOf(pod, settings);
   const options = intent && !isVerdict(intent) ? intent.options : undefined;
-  const apps = options ? findApps(target, options) : [];
   const containers = runningUids(pod, target.processes);
   const nriActive = orUnread(() => isNriActive(request.metrics));
+  if (options && hasOwnKernel(request, options, settings)) {
+    const unseen = {
+      unread: `the node cannot see into a pod of the runtime class ${pod.spec.runtimeClassName}`,
+    };
+    return { nriActive: await nriActive, containers: [], environments: [], rules: unseen, traffic: unseen };
+  }
+  const apps = options ? findApps(target, options, containers) : [];
 
   const network = await orUnread(() =>
     target.inSandbox(async (namespace) => {
@@ -66,6 +73,17 @@ export async function examine(
     environments: apps.flatMap(({ environment }) => environment ?? []),
     ...('unread' in network ? { rules: network, traffic: network } : network),
   };
+}
+
+/** Under gVisor or Kata, the namespace and the processes on the node are the sandbox's, not the apps'. */
+function hasOwnKernel(
+  { pod, runtimeHandlers }: ExamineRequest,
+  options: Options,
+  settings: Settings,
+): boolean {
+  // Only the runtime can be held against these options.
+  const withRules: Options = { ...options, mode: 'agent', proxyAddress: parseProxyAddress('1') };
+  return findUnsupported(pod, withRules, settings, runtimeHandlers)?.reason === 'UnsupportedRuntime';
 }
 
 function compare(survey: Survey, wanted: Redirect | undefined, { backend }: Settings): Rules {

@@ -96,6 +96,8 @@ const EnvironmentSchema = v.object({
   /** The variable, such as HTTPS_PROXY, that sends API requests elsewhere. */
   bypassedBy: v.optional(v.string()),
   hasKubeconfig: v.boolean(),
+  /** Whether KUBECONFIG names the injected file. */
+  isOurKubeconfig: v.optional(v.boolean()),
 });
 export type Environment = v.InferOutput<typeof EnvironmentSchema>;
 

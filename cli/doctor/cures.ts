@@ -28,7 +28,7 @@ export function cureFor(reason: AnyReason, { pod, installation: { components }, 
     NotInjected: 'put the annotations in the pod template, and recreate the pod while the webhook is ready',
     InvalidInitContainer: recreate,
     ProxyMissing: "correct the container's name, or check the webhook that should inject it",
-    InitFailed: `mend what init names: kubectl logs ${subject} -c ${intent?.writer?.container}`,
+    InitFailed: describe,
     WaitingForInit: describe,
     WaitingForSandbox: describe,
     WaitingForProxy: describe,
@@ -64,7 +64,8 @@ export function cureFor(reason: AnyReason, { pod, installation: { components }, 
     HttpsProxy: 'add $(KUBERNETES_SERVICE_HOST) and .svc to NO_PROXY and no_proxy in that container',
     ServiceHostUncovered:
       'stop setting that variable, or have its address listed in the chart value extraApiservers',
-    KubeconfigUnset: "make the container's entrypoint keep KUBECONFIG",
+    KubeconfigUnset:
+      "make the container's entrypoint keep KUBECONFIG; a sidecar gets it only if it starts after the proxy",
     DirectConnections:
       intent?.options.mode === 'kubeconfig'
         ? 'that client ignores KUBECONFIG: use kube-detour.io/mode: init or gate'

@@ -5,7 +5,7 @@ import { assess } from '../assessment.ts';
 import { isUnknown } from '../installation.ts';
 import { cureFor } from './cures.ts';
 import { checkEnvironment } from './environment-check.ts';
-import type { Evidence } from './evidence.ts';
+import { type Evidence, runningUidsOf } from './evidence.ts';
 import {
   checkAgent,
   checkCondition,
@@ -15,7 +15,7 @@ import {
   checkShadows,
 } from './node-checks.ts';
 import type { Case, Outcome } from './outcome.ts';
-import { checkAnnotations, checkInjection, checkUids } from './pod-checks.ts';
+import { checkAnnotations, checkInjection, checkOrder, checkUids } from './pod-checks.ts';
 import {
   checkConnection,
   checkDirectFlows,
@@ -26,7 +26,6 @@ import {
 
 export interface Check extends Outcome {
   readonly name: string;
-  readonly cure?: string;
 }
 
 export interface Diagnosis {
@@ -40,12 +39,22 @@ export interface Diagnosis {
   readonly checks: readonly Check[];
 }
 
+/** On all the pods that were asked about. */
+export interface Report {
+  readonly verdict: Diagnosis['verdict'];
+  readonly replicaFailure: string | null;
+  readonly pods: readonly Diagnosis[];
+}
+
+export const WORST_FIRST = ['unhealthy', 'unverified', 'healthy'] as const;
+
 type Chain = Record<string, (it: Case) => Outcome | undefined>;
 
 /** Causes come before their effects, so the first failure is the one to mend. */
 const CHAIN: Chain = {
   annotations: checkAnnotations,
   injection: checkInjection,
+  order: checkOrder,
   agent: checkAgent,
   nri: checkNri,
   uids: checkUids,
@@ -79,7 +88,7 @@ export function diagnose(evidence: Evidence): Diagnosis {
     const { name, reason } = outcome;
     if (!reason) return outcome;
     const isEffect = failure && failure !== outcome && (name === 'condition' || EFFECTS.includes(reason));
-    return { ...outcome, cure: isEffect ? undefined : cureFor(reason, it) };
+    return { ...outcome, cure: isEffect ? undefined : (outcome.cure ?? cureFor(reason, it)) };
   });
   // The condition adds nothing once the node itself has been looked at.
   const isWhole = checks.every(({ name, result }) => result !== 'not-checked' || name === 'condition');
@@ -93,13 +102,19 @@ export function diagnose(evidence: Evidence): Diagnosis {
   };
 }
 
+export function reportOn(pods: readonly Diagnosis[], replicaFailure: string | undefined): Report {
+  const worst = WORST_FIRST.find((verdict) => pods.some((pod) => pod.verdict === verdict)) ?? 'unverified';
+  return {
+    verdict: replicaFailure === undefined ? worst : 'unhealthy',
+    replicaFailure: replicaFailure ?? null,
+    pods,
+  };
+}
+
 function observationOf({ live }: Evidence): Observation | undefined {
   if (isUnknown(live)) return undefined;
-  const firsts = live.containers.flatMap(({ name, uids: [uid] }) =>
-    uid === undefined ? [] : [[name, uid] as const],
-  );
   return {
-    containers: new Map(firsts),
+    containers: runningUidsOf(live),
     wasRedirected: !isUnknown(live.rules) && live.rules.held !== undefined,
     initApiservers: [],
   };

@@ -1,82 +1,147 @@
 import * as v from 'valibot';
-import { isUserContainer } from '../../lib/policy/identity.ts';
+import { appContainers } from '../../agent/inspect/app-containers.ts';
+import { isOurKubeconfig, kubeconfigServer } from '../../agent/inspect/environment.ts';
+import type { Environment } from '../../agent/inspect/protocol.ts';
 import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
-import { isUnknown, type Unknown } from '../installation.ts';
+import type { Options } from '../../lib/policy/options.ts';
+import { parseProxyAddress } from '../../lib/rules/proxy-address.ts';
+import { KUBECONFIG_FILE } from '../../webhook/names.ts';
+import { isAtAccountPath } from '../../webhook/service-account.ts';
+import { isUnknown } from '../installation.ts';
+import { runningUidsOf } from './evidence.ts';
 import { type Case, failed, listed, notChecked, type Outcome, passed } from './outcome.ts';
 
-const Declared = v.object({
-  spec: v.object({
-    containers: v.array(
-      v.object({
-        name: v.string(),
-        envFrom: v.nullish(v.array(v.unknown()), []),
-        env: v.nullish(
-          v.array(
-            v.object({ name: v.string(), value: v.optional(v.string()), valueFrom: v.optional(v.unknown()) }),
-          ),
-          [],
-        ),
-      }),
+// Variables that make a client dial something other than the proxy. No value is ever shown.
+
+const DeclaredSchema = v.object({
+  name: v.string(),
+  envFrom: v.nullish(v.array(v.unknown()), []),
+  env: v.nullish(
+    v.array(
+      v.object({ name: v.string(), value: v.optional(v.string()), valueFrom: v.optional(v.unknown()) }),
     ),
+    [],
+  ),
+  volumeMounts: v.nullish(v.array(v.object({ name: v.string(), mountPath: v.string() })), []),
+});
+type Declared = v.InferOutput<typeof DeclaredSchema>;
+const PodSchema = v.object({
+  spec: v.object({
+    initContainers: v.nullish(v.array(DeclaredSchema), []),
+    containers: v.array(DeclaredSchema),
   }),
 });
 
-/** Variables that make a client dial something that the rules do not cover. No value is ever shown. */
-export function checkEnvironment(it: Case): Outcome {
-  const { live, intent } = it;
-  if (isUnknown(live)) return checkDeclared(it, live);
-  const { environments, traffic } = live;
-  if (environments.length === 0)
-    return checkDeclared(it, { unread: "no running app's environment can be read" });
+/** For a pod whose profile the caller may not read: each of its containers counts as an app. */
+const ANY_OPTIONS: Options = {
+  mode: 'agent',
+  proxyAddress: parseProxyAddress('1'),
+  proxyContainer: undefined,
+  excludeUids: [],
+  tls: 'passthrough',
+};
 
-  const isKubeconfigMode = intent?.options.mode === 'kubeconfig';
-  if (isKubeconfigMode) {
-    const served = environments
-      .filter(({ hasKubeconfig }) => hasKubeconfig)
-      .map(({ container }) => container);
-    if (served.length === 0)
-      return failed({ reason: 'KubeconfigUnset', message: 'no app runs with KUBECONFIG set' });
-    return passed(`KUBECONFIG is set in ${listed(served)}`);
+/** Each app is judged by itself, and the pod passes only if all do. */
+export function checkEnvironment(it: Case): Outcome {
+  const { pod, raw, live, intent } = it;
+  const { spec } = v.parse(PodSchema, raw);
+  const environments = isUnknown(live) ? [] : live.environments;
+  const unseen = isUnknown(live) ? live : { unread: "no running app's environment can be read" };
+  const options = intent?.options ?? ANY_OPTIONS;
+  const names = appContainers(pod, options, runningUidsOf(live)).map(({ name }) => name);
+  const doubts = [...spec.initContainers, ...spec.containers]
+    .filter(({ name }) => names.includes(name))
+    .flatMap((app) => {
+      const environment = environments.find(({ container }) => container === app.name);
+      if (environment)
+        return (
+          (options.mode === 'kubeconfig'
+            ? doubtKubeconfig(environment, app)
+            : doubtService(environment, it)) ?? []
+        );
+      const unread = `the environment of container ${app.name} cannot be read`;
+      return findDeclaredFault(app, options, it) ?? notChecked(environments.length > 0 ? { unread } : unseen);
+    });
+  const worst = doubts.find(({ result }) => result === 'failed') ?? doubts[0];
+  if (worst) return worst;
+  if (environments.length === 0) return notChecked(unseen);
+  if (options.mode !== 'kubeconfig')
+    return passed('KUBERNETES_SERVICE_HOST is redirected, and no HTTPS_PROXY gets in the way');
+  const served = environments.filter((app) => app.isOurKubeconfig).map(({ container }) => container);
+  return served.length > 0
+    ? passed(`KUBECONFIG is set in ${listed(served)}`)
+    : failed({ reason: 'KubeconfigUnset', message: 'no app runs with KUBECONFIG set' });
+}
+
+function doubtKubeconfig(environment: Environment, { name, volumeMounts }: Declared): Outcome | undefined {
+  if (!environment.hasKubeconfig) {
+    // A container with no service account is no client of the API, and is given no kubeconfig.
+    return volumeMounts.some(isAtAccountPath)
+      ? failed({
+          reason: 'KubeconfigUnset',
+          message: `container ${name} runs without KUBECONFIG, so it goes direct`,
+        })
+      : undefined;
   }
-  const bypassed = environments.find(({ bypassedBy }) => bypassedBy);
-  if (bypassed?.bypassedBy) return bypass(bypassed.container, bypassed.bypassedBy);
+  if (environment.isOurKubeconfig === undefined)
+    return notChecked({ unread: 'the agent is too old to say which file KUBECONFIG names' });
+  if (!environment.isOurKubeconfig) return ownKubeconfig(name);
+  return environment.bypassedBy ? kubeconfigBypass(name, environment.bypassedBy) : undefined;
+}
+
+function doubtService(
+  { container, serviceAddress, bypassedBy }: Environment,
+  { live }: Case,
+): Outcome | undefined {
+  if (bypassedBy) return bypass(container, bypassedBy);
+  const traffic = isUnknown(live) ? live : live.traffic;
   if (isUnknown(traffic)) return notChecked(traffic);
-  for (const { container, serviceAddress } of environments) {
-    if (serviceAddress === undefined)
-      return notChecked({
-        unread: `KUBERNETES_SERVICE_HOST of container ${container} is a name, which only the pod can resolve`,
-      });
-    if (![...traffic.apiservers, ...traffic.proxies].includes(serviceAddress)) {
-      const message = `KUBERNETES_SERVICE_HOST of container ${container} leads to ${serviceAddress}, which is not redirected`;
-      return failed({ reason: 'ServiceHostUncovered', message });
-    }
-  }
-  return passed('KUBERNETES_SERVICE_HOST is redirected, and no HTTPS_PROXY gets in the way');
+  if (serviceAddress === undefined)
+    return notChecked({
+      unread: `KUBERNETES_SERVICE_HOST of container ${container} is a name, which only the pod can resolve`,
+    });
+  if ([...traffic.apiservers, ...traffic.proxies].includes(serviceAddress)) return undefined;
+  const message = `KUBERNETES_SERVICE_HOST of container ${container} leads to ${serviceAddress}, which is not redirected`;
+  return failed({ reason: 'ServiceHostUncovered', message });
 }
 
 /** The Pod's spec can prove a bypass but not rule one out, as the image sets variables too. */
-function checkDeclared({ pod, raw, intent, installation: { facts } }: Case, why: Unknown): Outcome {
-  if (intent?.options.mode === 'kubeconfig') return notChecked(why);
-  const apps = pod.spec.containers.filter(
-    (it) => isUserContainer(it) && it.name !== intent?.options.proxyContainer,
-  );
-  const apiservers = isUnknown(facts) ? [] : facts.apiservers;
-  for (const { name, env, envFrom } of v.parse(Declared, raw).spec.containers) {
-    const exemptions = env.filter((it) => it.name.toUpperCase() === 'NO_PROXY');
-    const isHidden = envFrom.length > 0 || exemptions.some((it) => it.valueFrom ?? it.value?.includes('$('));
-    if (
-      isHidden ||
-      (apiservers.length === 0 && exemptions.length > 0) ||
-      !apps.some((app) => app.name === name)
-    )
-      continue;
-    const variables = Object.fromEntries(env.map((it) => [it.name, it.valueFrom ? 'set' : it.value]));
-    // Which of the addresses the container dials is not known, so it is enough that one is exempt.
-    const isExempt = apiservers.some(({ ip, port }) => !findProxyVariable(variables, ip, String(port)));
-    const variable = isExempt ? undefined : findProxyVariable(variables, '', '');
-    if (variable) return bypass(name, variable);
+function findDeclaredFault(
+  { name, env, envFrom }: Declared,
+  options: Options,
+  { installation: { facts } }: Case,
+): Outcome | undefined {
+  const isComputed = (it: Declared['env'][number]): boolean =>
+    Boolean(it.valueFrom ?? it.value?.includes('$('));
+  const exemptions = env.filter((it) => it.name.toUpperCase() === 'NO_PROXY');
+  const isHidden = envFrom.length > 0 || exemptions.some(isComputed);
+  const variables = Object.fromEntries(env.map((it) => [it.name, it.valueFrom ? 'set' : it.value]));
+  if (options.mode === 'kubeconfig') {
+    const kubeconfig = env.findLast((it) => it.name === 'KUBECONFIG');
+    if (!kubeconfig || isComputed(kubeconfig)) return undefined;
+    if (!isOurKubeconfig(kubeconfig.value ?? '')) return ownKubeconfig(name);
+    const variable = isHidden ? undefined : findProxyVariable(variables, ...kubeconfigServer(options));
+    return variable ? kubeconfigBypass(name, variable) : undefined;
   }
-  return notChecked(why);
+  const apiservers = isUnknown(facts) ? [] : facts.apiservers;
+  if (isHidden || (apiservers.length === 0 && exemptions.length > 0)) return undefined;
+  // Which of the addresses the container dials is not known, so it is enough that one is exempt.
+  const isExempt = apiservers.some(({ ip, port }) => !findProxyVariable(variables, ip, String(port)));
+  const variable = isExempt ? undefined : findProxyVariable(variables, '', '');
+  return variable ? bypass(name, variable) : undefined;
+}
+
+function ownKubeconfig(container: string): Outcome {
+  const message = `container ${container} has a KUBECONFIG of its own, so it does not use the proxy`;
+  const cure = `stop setting KUBECONFIG in that container, or put ${KUBECONFIG_FILE} first in it`;
+  return { ...failed({ reason: 'KubeconfigUnset', message }), cure };
+}
+
+function kubeconfigBypass(container: string, variable: string): Outcome {
+  const message = `container ${container} has ${variable}, and NO_PROXY misses the proxy's address, so requests can go to that web proxy`;
+  const cure =
+    "add the proxy's IP address (127.0.0.1, if it is in the pod) to NO_PROXY and no_proxy in that container";
+  return { ...failed({ reason: 'HttpsProxy', message }), cure };
 }
 
 function bypass(container: string, variable: string): Outcome {

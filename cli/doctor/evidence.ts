@@ -1,6 +1,7 @@
 import * as v from 'valibot';
 import type { Examination } from '../../agent/inspect/protocol.ts';
 import type { Api } from '../../lib/kube/api.ts';
+import type { RunningUids } from '../../lib/policy/identity.ts';
 import { hasFinished, type Pod, parsePod } from '../../lib/policy/pod.ts';
 import { NODE_LABEL } from '../../lib/policy/reasons.ts';
 import { formatEndpoint } from '../../lib/rules/endpoint.ts';
@@ -16,6 +17,13 @@ export interface Evidence {
   readonly installation: Installation;
   readonly isNodeLabelled: boolean | Unknown;
   readonly live: Examination | Unknown;
+}
+
+export function runningUidsOf(live: Evidence['live']): RunningUids {
+  const containers = isUnknown(live) ? [] : live.containers;
+  return new Map(
+    containers.flatMap(({ name, uids: [uid] }) => (uid === undefined ? [] : [[name, uid] as const])),
+  );
 }
 
 const Node = v.object({ metadata: v.object({ labels: v.nullish(v.record(v.string(), v.string()), {}) }) });

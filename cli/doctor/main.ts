@@ -1,11 +1,11 @@
 import { openCluster } from '../cluster.ts';
 import type { ClusterFlags } from '../commands/cluster-flags.ts';
 import { findInstallation } from '../installation.ts';
-import { counted, print, serialise, terminalOf } from '../terminal.ts';
+import { print, serialise, terminalOf } from '../terminal.ts';
 import { findPods, parseReference } from '../workloads.ts';
-import { type Diagnosis, diagnose } from './diagnosis.ts';
+import { type Diagnosis, diagnose, reportOn } from './diagnosis.ts';
 import { gatherEvidence } from './evidence.ts';
-import { renderDiagnosis } from './report.ts';
+import { renderDiagnosis, renderEnd } from './report.ts';
 
 export interface DoctorFlags extends ClusterFlags {
   readonly output: 'text' | 'json' | 'yaml';
@@ -22,21 +22,13 @@ export async function runDoctor(target: string, flags: DoctorFlags): Promise<boo
   const terminal = terminalOf(process.stdout, process.env);
   const pods: Diagnosis[] = [];
   // One at a time, as each inspection counts against its agent's memory limit.
-  for (const raw of found) {
+  for (const raw of found.pods) {
     const diagnosis = diagnose(await gatherEvidence(api, installation, raw));
     if (flags.output === 'text')
       print([...(pods.length > 0 ? [''] : []), ...renderDiagnosis(diagnosis, terminal)]);
     pods.push(diagnosis);
   }
-  const tally = (['unhealthy', 'unverified', 'healthy'] as const)
-    .map((verdict) => ({ verdict, count: pods.filter((pod) => pod.verdict === verdict).length }))
-    .filter(({ count }) => count > 0);
-  const worst = tally[0]?.verdict;
-  if (flags.output !== 'text') print(serialise({ verdict: worst, pods }, flags.output));
-  else if (pods.length > 1)
-    print([
-      '',
-      `${counted(pods.length, 'pod')}: ${tally.map(({ verdict, count }) => `${count} ${verdict}`).join(', ')}.`,
-    ]);
-  return worst !== 'unhealthy';
+  const report = reportOn(pods, found.replicaFailure);
+  print(flags.output === 'text' ? renderEnd(report, terminal) : serialise(report, flags.output));
+  return report.verdict !== 'unhealthy';
 }

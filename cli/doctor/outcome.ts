@@ -10,6 +10,8 @@ export interface Outcome {
   readonly message: string;
   /** Set on a warning or a failure. */
   readonly reason?: AnyReason;
+  /** Set by a check only where the reason's usual cure does not fit. */
+  readonly cure?: string;
 }
 
 export const passed = (message: string): Outcome => ({ result: 'passed', message });

@@ -1,11 +1,14 @@
 import * as v from 'valibot';
 import { findBypass, findExclusions, isUserContainer, uidOf } from '../../lib/policy/identity.ts';
 import type { Options } from '../../lib/policy/options.ts';
+import { directInitContainers } from '../../lib/policy/order.ts';
 import { type Container, containersOf, hasFinished } from '../../lib/policy/pod.ts';
 import { isVerdict, PREFIX, type Reason, type Verdict } from '../../lib/policy/reasons.ts';
 import { formatProxyAddress } from '../../lib/rules/proxy-address.ts';
 import { isUnknown } from '../installation.ts';
-import { findInitFailure, findNotInjected } from '../standing.ts';
+import { findNotInjected } from '../standing.ts';
+import { findInitFailure } from '../stuck-containers.ts';
+import { runningUidsOf } from './evidence.ts';
 import {
   type Case,
   failed,
@@ -80,7 +83,10 @@ export function checkInjection(it: Case): Outcome {
   }
   if (verdict && INJECTION_FAULTS.includes(verdict.reason)) return failed(verdict);
   const crash = findInitFailure(pod, it);
-  if (crash) return failed({ ...crash, message: `${crash.message}${lastWords(it)}` });
+  if (crash) {
+    const message = `${crash.message}${lastWords(it, crash.container)}`;
+    return { ...failed({ ...crash, message }), cure: crash.cure };
+  }
   if (!intent) return notChecked({ unread: 'it is not known what the pod asks for' });
   if (intent.writer && verdict?.reason === 'WaitingForInit') return failed(verdict);
   const ours = containersOf(pod).filter(
@@ -98,11 +104,30 @@ export function checkInjection(it: Case): Outcome {
 }
 
 /** Init leaves its error in the termination log. */
-function lastWords({ raw, intent }: Case): string {
+function lastWords({ raw }: Case, container: string): string {
   const statuses = v.is(InitMessages, raw) ? raw.status.initContainerStatuses : [];
-  const init = statuses.find(({ name }) => name === intent?.writer?.container);
+  const init = statuses.find(({ name }) => name === container);
   const message = (init?.state?.terminated ?? init?.lastState?.terminated)?.message;
   return message ? `: ${message.trim().slice(0, 300)}` : '';
+}
+
+/** The webhook warns of this too, but for a workload's pods only their controller hears it. */
+export function checkOrder({ pod, intent }: Case): Outcome | undefined {
+  const early = intent ? directInitContainers(pod, intent.options) : [];
+  const [first] = early;
+  if (!first) return undefined;
+  const { initContainers } = pod.spec;
+  const rulesAt = initContainers.findIndex(({ name }) => name === intent?.writer?.container);
+  const direct = early.filter((it) => rulesAt === -1 || initContainers.indexOf(it) < rulesAt);
+  const names = listed((direct.length > 0 ? direct : early).map(({ name }) => name));
+  const fate = direct.length > 0 ? 'go direct' : 'cannot reach the API';
+  return {
+    ...warning({
+      reason: 'DirectConnections',
+      message: `init containers that start before the proxy ${fate}: ${names}`,
+    }),
+    cure: `make the proxy a native sidecar (restartPolicy: Always) ahead of ${first.name}`,
+  };
 }
 
 export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
@@ -112,9 +137,7 @@ export function checkUids({ pod, live, intent, verdict }: Case): Outcome {
   if (!intent) return notChecked({ unread: 'it is not known what the pod asks for' });
   if (live.containers.length === 0) return notChecked({ unread: 'no container is running' });
   const { options, writer } = intent;
-  const running = new Map(
-    live.containers.flatMap(({ name, uids: [uid] }) => (uid === undefined ? [] : [[name, uid] as const])),
-  );
+  const running = runningUidsOf(live);
   const found = findExclusions(pod, options, running);
   if (isVerdict(found)) return notChecked({ unread: "the proxy's UID is not known" });
   const exclusions = { ...found, excludedUids: writer?.excludedUids ?? found.excludedUids };

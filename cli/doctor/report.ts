@@ -1,6 +1,6 @@
 import { printable } from '../printable.ts';
 import { type Colour, counted, type Terminal, wrap } from '../terminal.ts';
-import type { Check, Diagnosis } from './diagnosis.ts';
+import { type Check, type Diagnosis, type Report, WORST_FIRST } from './diagnosis.ts';
 
 const LABELS: Record<Check['result'], readonly [string, Colour]> = {
   passed: ['ok', 'green'],
@@ -33,6 +33,26 @@ export function renderDiagnosis(diagnosis: Diagnosis, { paint, width }: Terminal
     paint('bold', printable(`Pod ${namespace}/${name}${node ? ` on node ${node}` : ''}`)),
     ...body,
     ...wrap(summary, width).map((line) => paint(colour, line)),
+  ];
+}
+
+/** What follows the last pod. */
+export function renderEnd({ pods, replicaFailure }: Report, { paint, width }: Terminal): string[] {
+  const tally = WORST_FIRST.flatMap((verdict) => {
+    const count = pods.filter((pod) => pod.verdict === verdict).length;
+    return count > 0 ? `${count} ${verdict}` : [];
+  });
+  const lines = pods.length > 1 ? ['', `${counted(pods.length, 'pod')}: ${tally.join(', ')}.`] : [];
+  if (replicaFailure === null) return lines;
+  return [
+    ...lines,
+    '',
+    ...wrap(`Not healthy: the workload reports ReplicaFailure: ${replicaFailure}`, width).map((line) =>
+      paint('red', line),
+    ),
+    ...wrap('Cure: mend what that names. Only the pods that exist were checked.', width).map((line) =>
+      paint('bold', line),
+    ),
   ];
 }
 

@@ -1,5 +1,6 @@
 import type { Dial, Traffic } from '../../agent/inspect/protocol.ts';
 import { isUnknown } from '../installation.ts';
+import { findProxyDown } from '../stuck-containers.ts';
 import { counted } from '../terminal.ts';
 import { type Case, failed, listed, notChecked, notNeeded, type Outcome, passed } from './outcome.ts';
 
@@ -7,6 +8,8 @@ import { type Case, failed, listed, notChecked, notNeeded, type Outcome, passed 
 
 const NO_APP = notChecked({ unread: 'no app container is running, and the Pod gives no runAsUser' });
 const NO_LISTENER = notChecked({ unread: 'the proxy does not listen' });
+
+const LOOPBACK = /^(127\.|\[::1\])/;
 
 const ERRORS: Record<string, string> = {
   ECONNREFUSED: 'refused',
@@ -27,7 +30,21 @@ function withTraffic(check: (traffic: Traffic, it: Case) => Outcome): (it: Case)
   };
 }
 
-const isDeaf = ({ knocks }: Traffic): boolean => knocks.every(({ error }) => error);
+/** A mesh accepts a knock at any address outside the pod, whether or not anything listens there. */
+function isHeard({ to, error, arrivedAt }: Dial, { dials }: Traffic): boolean {
+  if (error) return false;
+  if (arrivedAt === undefined && LOOPBACK.test(to)) return true;
+  return arrivedAt === to || dials.some((dial) => dial.arrivedAt === to);
+}
+
+/** Where the knock itself proves nothing, the connections that our rules send to the same address do. */
+function refusalOf(knock: Dial, traffic: Traffic): string | undefined {
+  if (knock.error || isHeard(knock, traffic)) return knock.error;
+  const isSameFamily = ({ to }: Dial): boolean => to.startsWith('[') === knock.to.startsWith('[');
+  return traffic.dials.find((dial) => dial.error && isSameFamily(dial))?.error;
+}
+
+const isDeaf = (traffic: Traffic): boolean => traffic.knocks.every((knock) => refusalOf(knock, traffic));
 const isAtProxy = ({ arrivedAt }: Dial, { proxies }: Traffic): boolean =>
   proxies.some((it) => it === arrivedAt);
 const wentElsewhere = (traffic: Traffic): Dial | undefined =>
@@ -36,10 +53,26 @@ const wentElsewhere = (traffic: Traffic): Dial | undefined =>
 const missedProxy = (traffic: Traffic): boolean =>
   wentElsewhere(traffic) !== undefined || traffic.dials.some(({ error }) => error);
 
-export const checkListener = withTraffic(({ knocks, listeners }) => {
-  const refused = knocks.find(({ error }) => error);
-  if (!refused?.error)
-    return passed(`the proxy accepts connections on ${listed(knocks.map(({ to }) => to))}`);
+export function checkListener(it: Case): Outcome {
+  const knocked = checkKnocks(it);
+  // The Pod's status lags, so a proxy that has just answered is up.
+  const down = knocked.result === 'passed' ? undefined : findProxyDown(it.pod, it);
+  return down ? { ...failed(down), cure: down.cure } : knocked;
+}
+
+const checkKnocks = withTraffic((traffic) => {
+  const { knocks, listeners } = traffic;
+  const refused = knocks
+    .map((it) => ({ to: it.to, error: refusalOf(it, traffic) }))
+    .find(({ error }) => error);
+  if (!refused?.error) {
+    const unheard = knocks.find((knock) => !isHeard(knock, traffic));
+    if (!unheard) return passed(`the proxy accepts connections on ${listed(knocks.map(({ to }) => to))}`);
+    const fate = unheard.arrivedAt
+      ? `was taken by ${unheard.arrivedAt}`
+      : 'was closed before it could be traced';
+    return notChecked({ unread: `a connection to ${unheard.to} ${fate}` });
+  }
   const others =
     listeners.length > 0
       ? `the pod listens on ${listed(listeners.map((it) => it.address))}`

@@ -15,11 +15,11 @@ export interface RulesFlags extends ClusterFlags {
 export async function runRules(target: string, flags: RulesFlags): Promise<void> {
   const reference = parseReference(target);
   const api = openCluster(flags);
-  const [[raw], { components }] = await Promise.all([
+  const [{ pods }, { components }] = await Promise.all([
     findPods(api, reference),
     findInstallation(api, flags.agentNamespace),
   ]);
-  const pod = parsePod(raw);
+  const pod = parsePod(pods[0]);
   const { namespace, name } = pod.metadata;
   const node = pod.spec.nodeName;
   if (node === undefined || hasFinished(pod))

@@ -65,7 +65,11 @@ const StatusSchema = v.object({
   name: v.string(),
   containerID: text,
   state: maybe(
-    v.object({ running: maybe(v.object({})), terminated: maybe(v.object({ exitCode: v.number() })) }),
+    v.object({
+      waiting: maybe(v.object({ reason: text })),
+      running: maybe(v.object({})),
+      terminated: maybe(v.object({ exitCode: v.number() })),
+    }),
   ),
   lastState: maybe(v.object({ terminated: maybe(v.object({ exitCode: v.number() })) })),
   user: maybe(v.object({ linux: maybe(v.object({ uid: v.number() })) })),

@@ -1,14 +1,18 @@
 import { readFileSync } from 'node:fs';
 import test from 'ava';
-import { diagnose } from '../../cli/doctor/diagnosis.ts';
-import { renderDiagnosis } from '../../cli/doctor/report.ts';
+import { worstEnvironment } from '../../agent/inspect/environment.ts';
+import { diagnose, reportOn } from '../../cli/doctor/diagnosis.ts';
+import { renderDiagnosis, renderEnd } from '../../cli/doctor/report.ts';
 import { readAnswer } from '../../cli/inspector.ts';
 import { rowOf } from '../../cli/status.ts';
 import { serialise, terminalOf } from '../../cli/terminal.ts';
 import { ALL_REASONS } from '../../lib/policy/findings.ts';
+import { intentOf } from '../../lib/policy/intent.ts';
 import { parsePod } from '../../lib/policy/pod.ts';
 import { parseSettings } from '../../lib/policy/settings.ts';
 import { parseEndpoint } from '../../lib/rules/endpoint.ts';
+import { KUBECONFIG_FILE } from '../../webhook/names.ts';
+import { admit, container, podWith, runAs } from '../support/admission.ts';
 import { withFinishedInit } from '../support/agent/running-pod.ts';
 import { agentPod } from '../support/agent/test-node.ts';
 import type { Json } from '../support/cluster/api.ts';
@@ -184,6 +188,150 @@ test('what the node saw is given its reason', (t) => {
   t.deepEqual(found(handshake({ outcome: 'untrusted', status: 200 })), ['failed TlsFailed']);
   t.deepEqual(found(handshake({ status: 502 })), ['failed ProxyNotRelaying']);
   t.deepEqual(found({}, agentPod({ enabled: 'false' })), ['failed NotEnabled', 'failed RulesLeftOver']);
+});
+
+/** As the webhook admits it, and with every container started. */
+function started(options: Record<string, string>, spec: object = {}, values = {}) {
+  const { pod } = admit(podWith(options, { securityContext: { runAsUser: 1000 }, ...spec }), { values });
+  const statusOf = (state: (it: Json) => object) => (it: Json) => ({ name: it.name, state: state(it) });
+  pod.spec.nodeName = 'node1';
+  pod.status = {
+    phase: 'Running',
+    initContainerStatuses: pod.spec.initContainers?.map(
+      statusOf((it) => (it.restartPolicy ? { running: {} } : { terminated: { exitCode: 0 } })),
+    ),
+    containerStatuses: pod.spec.containers.map(statusOf(() => ({ running: {} }))),
+  };
+  return saying('Redirected', pod);
+}
+
+const checkOf = (name: string, pod: Json, live?: Json) =>
+  doctor(pod, admin(AGENT), live).checks.find((check) => check.name === name);
+
+/** What the inspector makes of these variables, given for each process of each container. */
+function withVariables(pod: Json, apps: Record<string, string[]>) {
+  const { options } = intentOf(parsePod(pod), parseSettings({}));
+  const environ = (words: string) => `KUBERNETES_SERVICE_HOST=10.96.0.1 ${words}`.replaceAll(' ', '\0');
+  return examination({
+    environments: Object.entries(apps).flatMap(
+      ([name, all]) => worstEnvironment(name, all.map(environ), options) ?? [],
+    ),
+  });
+}
+
+const OURS = `KUBECONFIG=${KUBECONFIG_FILE}`;
+
+test('in kubeconfig mode, each app must have our kubeconfig and no web proxy in its way', (t) => {
+  const containers = [container('app'), container('sync'), container('tokenless', { volumeMounts: [] })];
+  const pod = started({ mode: 'kubeconfig' }, { containers });
+  const judged = (...sync: string[]) =>
+    checkOf('environment', pod, withVariables(pod, { app: [OURS], sync, tokenless: [''] }));
+  for (const fine of [OURS, `${OURS}:/own`, `${OURS} HTTPS_PROXY=http://web NO_PROXY=127.0.0.1`])
+    t.like(judged(fine), { result: 'passed', message: 'KUBECONFIG is set in app, sync' }, fine);
+  for (const processes of [
+    [''],
+    ['KUBECONFIG=/own'],
+    [OURS.replace('=', '=/own:')],
+    [OURS, 'KUBECONFIG=/own'],
+  ])
+    t.like(judged(...processes), { result: 'failed', reason: 'KubeconfigUnset' }, processes.join());
+  t.like(judged(`${OURS} HTTPS_PROXY=http://web NO_PROXY=10.96.0.1`), {
+    result: 'failed',
+    reason: 'HttpsProxy',
+  });
+  t.like(judged(), { result: 'not-checked' });
+});
+
+test("a container's own KUBECONFIG is found in the spec, and is not shown", (t) => {
+  const env = [{ name: 'KUBECONFIG', value: '/hunter2' }];
+  const diagnosis = doctor(
+    started({ mode: 'kubeconfig' }, { containers: [container('app', { env })] }),
+    VIEWER,
+  );
+  t.is(diagnosis.reason, 'KubeconfigUnset');
+  t.notRegex(JSON.stringify(diagnosis), /hunter2/);
+  t.is(doctor(started({ mode: 'kubeconfig' }), VIEWER).verdict, 'unverified');
+});
+
+test("an environment that cannot be read is not passed on a sibling's word", (t) => {
+  const judged = (fields: object, apps: Record<string, string[]>, options = {}) => {
+    const pod = started(options, { containers: [container('app'), container('other', fields)] });
+    return checkOf('environment', pod, withVariables(pod, apps));
+  };
+  t.like(judged({}, { app: [''] }), {
+    result: 'not-checked',
+    message: 'the environment of container other cannot be read',
+  });
+  t.like(judged({}, { app: [''], other: [''] }), { result: 'passed' });
+  t.like(judged({}, { other: ['HTTPS_PROXY=http://web'] }), { reason: 'HttpsProxy' });
+  t.like(judged(runAs(7), { app: [''] }, { 'exclude-uids': '7' }), { result: 'passed' });
+});
+
+test("a container of ours that is stuck is found in the Pod's status, with no exec", (t) => {
+  const waiting = (reason: string) => ({ state: { waiting: { reason } } });
+  const looping = { ...waiting('CrashLoopBackOff'), lastState: { terminated: { exitCode: 137 } } };
+  const cases: [Record<string, string>, string, object, string | undefined][] = [
+    [{}, 'proxy', looping, 'ProxyNotListening'],
+    [{}, 'proxy', { state: { terminated: { exitCode: 0 } } }, 'ProxyNotListening'],
+    [{}, 'proxy', waiting('ImagePullBackOff'), 'ProxyNotListening'],
+    [{ mode: 'kubeconfig' }, 'proxy', looping, 'ProxyNotListening'],
+    [{}, 'init', waiting('ErrImagePull'), 'InitFailed'],
+    [{ mode: 'gate' }, 'wait', waiting('ImagePullBackOff'), 'InitFailed'],
+    [{ tls: 'terminate' }, 'certs', waiting('ImagePullBackOff'), 'InitFailed'],
+    [{ tls: 'terminate' }, 'certs', looping, 'InitFailed'],
+    [{}, 'proxy', waiting('PodInitializing'), undefined],
+    [{}, 'proxy', { lastState: looping.lastState }, undefined],
+  ];
+  for (const [options, name, change, reason] of cases) {
+    const pod = started(options);
+    Object.assign(
+      pod.status.initContainerStatuses.find((it: Json) => it.name === `kube-detour-${name}`),
+      change,
+    );
+    for (const installation of [VIEWER, admin(AGENT)]) {
+      t.is(doctor(pod, installation).reason, reason ?? null, JSON.stringify([name, change]));
+      t.is(row(pod, installation)?.reason, reason ?? 'Redirected');
+    }
+  }
+});
+
+test('an init container that starts before the proxy gets a warning', (t) => {
+  const parts = { initContainers: [container('migrate')] };
+  const own = { 'proxy-address': '5443', 'proxy-container': 'proxy' };
+  const pod = started(own, { ...parts, containers: [container('app'), container('proxy', runAs(1359))] });
+  t.like(checkOf('order', pod), {
+    result: 'warning',
+    message: 'init containers that start before the proxy go direct: migrate',
+  });
+  t.is(doctor(pod, admin(AGENT), examination()).verdict, 'healthy');
+  t.is(checkOf('order', started({}, parts)), undefined);
+});
+
+test('a mesh that accepts the knock does not speak for a node-local proxy', (t) => {
+  const to = '169.254.2.1:10268';
+  const judged = (knock: object, dial: object) => {
+    const traffic = {
+      proxies: [to],
+      knocks: [{ to, ...knock }],
+      dials: [{ to: '10.96.0.1:443', uid: 1000, ...dial }],
+    };
+    return checkOf('listener', saying('Redirected'), examination({ traffic }))?.result;
+  };
+  const mesh = { arrivedAt: '127.0.0.1:15001' };
+  for (const knock of [mesh, {}]) {
+    t.is(judged(knock, { error: 'ECONNREFUSED' }), 'failed');
+    t.is(judged(knock, mesh), 'not-checked');
+    t.is(judged(knock, { arrivedAt: to }), 'passed');
+  }
+  t.is(judged({ arrivedAt: to }, { error: 'ECONNREFUSED' }), 'passed');
+});
+
+test('a refused rollout is a failure, however well the old pods are', (t) => {
+  const pods = [doctor(saying('Redirected'), admin(AGENT), examination())];
+  t.is(reportOn(pods, undefined).verdict, 'healthy');
+  const report = reportOn(pods, 'the webhook denied it');
+  t.is(report.verdict, 'unhealthy');
+  t.regex(renderEnd(report, terminalOf({}, {})).join('\n'), /^Not healthy: .*the webhook denied it$/m);
 });
 
 test("a pod's text reaches the terminal with no control characters, and colour only where it is wanted", (t) => {

@@ -1,0 +1,47 @@
+import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
+import type { Options } from '../../lib/policy/options.ts';
+import { validIps } from '../../lib/policy/pod.ts';
+import { joinHostPort } from '../../lib/rules/endpoint.ts';
+import type { Environment } from './protocol.ts';
+
+/** Where the webhook puts it. Pods outlive releases, so it never moves. */
+const KUBECONFIG_FILE = '/var/run/kube-detour/kubeconfig/config';
+const VARIABLES = /(?:^|\0)((?:https|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
+
+/** From the `environ` of each of a container's processes: an entrypoint may set variables for its children only. */
+export function worstEnvironment(
+  container: string,
+  environs: readonly string[],
+  options: Options,
+): Environment | undefined {
+  const all = environs.flatMap((environ) => environmentOf(container, environ, options) ?? []);
+  const strays = options.mode === 'kubeconfig' ? all.filter((it) => !it.isOurKubeconfig) : [];
+  return strays[0] ?? all.find((it) => it.bypassedBy) ?? all[0];
+}
+
+function environmentOf(container: string, environ: string, options: Options): Environment | undefined {
+  const variables: Record<string, string> = {};
+  for (const [, name = '', value = ''] of environ.matchAll(VARIABLES)) variables[name] ??= value;
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port = '443', KUBECONFIG } = variables;
+  // The kubelet always sets it, so the program has written over its environment.
+  if (host === undefined) return undefined;
+  const [ip] = validIps([{ ip: host }]);
+  const dialled: [string, string] = options.mode === 'kubeconfig' ? kubeconfigServer(options) : [host, port];
+  return {
+    container,
+    serviceAddress: ip && /^\d{1,5}$/.test(port) ? joinHostPort(ip, port) : undefined,
+    bypassedBy: findProxyVariable(variables, ...dialled),
+    hasKubeconfig: Boolean(KUBECONFIG),
+    isOurKubeconfig: isOurKubeconfig(KUBECONFIG ?? ''),
+  };
+}
+
+/** Of a list of files, the first sets the current context. */
+export function isOurKubeconfig(value: string): boolean {
+  return value.split(':').find(Boolean) === KUBECONFIG_FILE;
+}
+
+/** The host and port that our kubeconfig names. */
+export function kubeconfigServer({ proxyAddress: { host, port } }: Options): [string, string] {
+  return [host === 'loopback' ? '127.0.0.1' : host, String(port)];
+}

@@ -1,0 +1,69 @@
+import type { Finding } from '../lib/policy/findings.ts';
+import { type ContainerStatus, type Pod, statusesOf } from '../lib/policy/pod.ts';
+import { CONTAINERS } from '../webhook/names.ts';
+import type { Assessment } from './assessment.ts';
+
+// What the Pod's status shows of the containers that the redirect depends on. It needs no exec.
+
+export interface Stuck extends Finding {
+  readonly container: string;
+  readonly cure: string;
+}
+
+/** The kubelet's reasons to wait, other than an ordinary start. */
+const FAULT = /Err|Invalid|BackOff/;
+const CRASH_LOOP = 'CrashLoopBackOff';
+
+export function findInitFailure(pod: Pod, { intent }: Assessment): Stuck | undefined {
+  const ours = [intent?.writer?.container, CONTAINERS.wait, CONTAINERS.certs];
+  // Until the rules are written, the gate's failure is only a symptom of whatever holds them up.
+  const isGateShut = pod.status.conditions[0]?.status !== 'True';
+  for (const status of pod.status.initContainerStatuses.filter(({ name }) => ours.includes(name))) {
+    const { name, state, lastState } = status;
+    const exitCode = (state?.terminated ?? lastState?.terminated)?.exitCode;
+    const blocked = findBlocked(pod, status, 'init container');
+    if (blocked) return { reason: 'InitFailed', ...blocked };
+    if (!exitCode || (name === CONTAINERS.wait && isGateShut)) continue;
+    const message = `init container ${name} exited with ${exitCode}`;
+    const cure = `mend what init names: kubectl logs ${subjectOf(pod)} -c ${name}`;
+    return { reason: 'InitFailed', container: name, message, cure };
+  }
+  return undefined;
+}
+
+export function findProxyDown(pod: Pod, { intent }: Assessment): Stuck | undefined {
+  const status = statusesOf(pod).find(({ name }) => name === intent?.options.proxyContainer);
+  if (!status || pod.metadata.deletionTimestamp) return undefined;
+  const reason = 'ProxyNotListening';
+  const blocked = findBlocked(pod, status, "the proxy's container");
+  if (blocked) return { reason, ...blocked };
+  const { name, state, lastState } = status;
+  const isLooping = state?.waiting?.reason === CRASH_LOOP;
+  if (!isLooping && !state?.terminated) return undefined;
+  const exitCode = (state?.terminated ?? lastState?.terminated)?.exitCode ?? 'an unknown code';
+  return {
+    reason,
+    container: name,
+    message: `the proxy's container ${name} exited with ${exitCode}${isLooping ? `, and is in ${CRASH_LOOP}` : ''}`,
+    cure: `see why it ended: kubectl logs ${subjectOf(pod)} -c ${name}, and kubectl describe pod ${subjectOf(pod)}`,
+  };
+}
+
+/** The kubelet cannot even start it, so it has no log. */
+function findBlocked(
+  pod: Pod,
+  { name, state }: ContainerStatus,
+  role: string,
+): Omit<Stuck, 'reason'> | undefined {
+  const cause = state?.waiting?.reason ?? '';
+  if (cause === CRASH_LOOP || !FAULT.test(cause)) return undefined;
+  return {
+    container: name,
+    message: `${role} ${name} cannot start: ${cause}`,
+    cure: `mend what the Events name: kubectl describe pod ${subjectOf(pod)}`,
+  };
+}
+
+function subjectOf({ metadata }: Pod): string {
+  return `${metadata.name} -n ${metadata.namespace}`;
+}
