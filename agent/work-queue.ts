@@ -72,7 +72,8 @@ export function createWorkQueue(options: WorkQueueOptions): WorkQueue {
 
   return {
     async lull(maxMs): Promise<void> {
-      if (slots.size > 0) await Promise.race([slots.onEmpty(), sleep(maxMs, undefined, { ref: false })]);
+      if (slots.size > 0)
+        await Promise.race([slots.onSizeLessThan(1), sleep(maxMs, undefined, { ref: false })]);
     },
     add(key, { urgent = false } = {}): Promise<void> {
       const entry = entries.get(key) ?? { retries: 0 };
