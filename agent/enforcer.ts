@@ -5,7 +5,7 @@ import { applyRedirect, checkRedirect, removeRedirect } from '../lib/rules/opera
 import { describeRedirect, type Redirect } from '../lib/rules/redirect.ts';
 import { heldRedirect, type Survey, surveyNamespace } from '../lib/rules/survey.ts';
 import { appFlows, isDirect, reachesProxy } from './direct-flows.ts';
-import { type Fingerprint, sameFingerprint, takeFingerprint } from './kernel/fingerprint.ts';
+import { type Fingerprint, sameFingerprint } from './kernel/fingerprint.ts';
 import { destroyFlows, type Flow } from './kernel/flows.ts';
 import type { Namespace } from './kernel/namespace.ts';
 import type { PodProcess } from './processes.ts';
@@ -28,15 +28,14 @@ export interface Look {
 
 export function isUnchanged(namespace: Namespace, verification: Verification | undefined): boolean {
   return (
-    verification?.isCertain === true &&
-    sameFingerprint(verification.fingerprint, namespace.inside(takeFingerprint))
+    verification?.isCertain === true && sameFingerprint(verification.fingerprint, namespace.fingerprint())
   );
 }
 
 export async function look(namespace: Namespace): Promise<Look> {
-  const before = namespace.inside(takeFingerprint);
+  const before = namespace.fingerprint();
   const survey = await surveyNamespace(namespace.netns);
-  return { survey, before, after: namespace.inside(takeFingerprint) };
+  return { survey, before, after: namespace.fingerprint() };
 }
 
 /** What is wrong with the rules, given what they should spell; by default, whatever they do spell. */
@@ -70,7 +69,7 @@ export async function writeRules(
   );
   // If the only commit since the look is our one transaction, there is no need to read it back.
   const expected = { ...before, generation: before.generation + 1 };
-  const actual = namespace.inside(takeFingerprint);
+  const actual = namespace.fingerprint();
   const isNative = backend === 'nftables';
   const isCertain = isNative && sameFingerprint(expected, actual);
   return { fingerprint: isNative ? expected : actual, isCertain, backend, shadows, wrote: true };

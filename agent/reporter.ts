@@ -62,10 +62,7 @@ export function createReporter({ api, nodeName, pods, log, giveWay, onGone }: Re
     const inPod = textOf(pod.status.conditions[0]);
     if (text === (outbox.sent?.pod === pod ? outbox.sent.text : inPod)) return 'done';
     await api.request(conditionRequest(pod, verdict, now()));
-    const wasAnnounced =
-      text === outbox.sent?.text ||
-      (verdict && verdict.reason === pod.status.conditions[0]?.reason && verdict.reason === 'Redirected');
-    if (!isWaiting && !wasAnnounced) outbox.notices.push(noticeOf(verdict));
+    if (!isWaiting && text !== outbox.sent?.text) outbox.notices.push(noticeOf(verdict));
     outbox.sent = { text, pod };
     return 'done';
   }

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { closeSync, readFileSync } from 'node:fs';
 import { codeOf } from '../../lib/rules/errors.ts';
 import { AF, getOption, openSocket } from './libc.ts';
-import { DUMP, familyHeader, NETLINK, readAttributes, withNetlink } from './netlink.ts';
+import { type Ask, DUMP, familyHeader, readAttributes } from './netlink.ts';
 
 // Tells whether a namespace's rules may have changed, without running a program. Call these inside it.
 
@@ -25,8 +25,8 @@ const LEGACY_FAMILIES = [
   { family: AF.INET6, level: 41, names: 'ip6_tables_names', next: 142, counters: 152 },
 ] as const;
 
-export function takeFingerprint(): Fingerprint {
-  return { generation: generation(), legacy: LEGACY_FAMILIES.map(hashFamily).join('') };
+export function takeFingerprint(netfilter: Ask): Fingerprint {
+  return { generation: generation(netfilter), legacy: LEGACY_FAMILIES.map(hashFamily).join('') };
 }
 
 export function sameFingerprint(a: Fingerprint, b: Fingerprint): boolean {
@@ -34,17 +34,17 @@ export function sameFingerprint(a: Fingerprint, b: Fingerprint): boolean {
 }
 
 /** True unless the kernel says that there are none. */
-export function hasNftTables(): boolean {
+export function hasNftTables(netfilter: Ask): boolean {
   try {
-    return withNetlink(NETLINK.NETFILTER, (ask) => ask(NFT_MSG.GETTABLE, DUMP, familyHeader(0))).length > 0;
+    return netfilter(NFT_MSG.GETTABLE, DUMP, familyHeader(0)).length > 0;
   } catch {
     return true;
   }
 }
 
-function generation(): number {
+function generation(netfilter: Ask): number {
   try {
-    const [answer] = withNetlink(NETLINK.NETFILTER, (ask) => ask(NFT_MSG.GETGEN, 0, familyHeader(0)));
+    const [answer] = netfilter(NFT_MSG.GETGEN, 0, familyHeader(0));
     return readAttributes(answer?.subarray(4)).get(NFTA_GEN.ID)?.readUInt32BE() ?? 0;
   } catch (error) {
     if (['EINVAL', 'EPROTONOSUPPORT'].includes(codeOf(error) ?? '')) return 0; // The kernel has no nftables.

@@ -9,13 +9,14 @@ import {
   openNamespace,
   runThroughNsenter,
 } from '../../lib/rules/netns.ts';
-import { hasNftTables } from './fingerprint.ts';
+import { type Fingerprint, hasNftTables, takeFingerprint } from './fingerprint.ts';
 import { AF, enterNetns, getOption, openOwningUserns, openSocket, SOL_SOCKET, u32 } from './libc.ts';
 import {
   attribute,
   DUMP,
   familyHeader,
   ipFromBytes,
+  lazyNetfilter,
   NETLINK,
   readAttributes,
   withNetlink,
@@ -34,6 +35,7 @@ export interface Namespace {
   addresses(): Ip[];
   /** The number by which the node's netlink events name it. The kernel reuses these. */
   nsid(): number;
+  fingerprint(): Fingerprint;
   close(): void;
 }
 
@@ -103,6 +105,8 @@ function describe(path: string, fd: number, home: number, name: string): Namespa
     }
   }
 
+  const netfilter = lazyNetfilter();
+
   function ownerRun(): Run | undefined {
     ownerFd ??= openOwningUserns(fd);
     if (fstatSync(ownerFd).ino === statSync('/proc/self/ns/user').ino) return undefined;
@@ -116,14 +120,16 @@ function describe(path: string, fd: number, home: number, name: string): Namespa
       // Node forks within the call, so the child is born inside. That saves running nsenter.
       run: (...args) => inside(() => run(...args)),
       ownerRun,
-      lacksNftTables: () => !inside(hasNftTables),
+      lacksNftTables: () => !inside(() => hasNftTables(netfilter.ask)),
       lacksLegacyTables: (family) => inside(() => lacksLegacyTables('/proc/thread-self', family)),
       isInitial: false,
     },
     inside,
     addresses: () => inside(addresses),
     nsid: () => nsid(fd),
+    fingerprint: () => inside(() => takeFingerprint(netfilter.ask)),
     close(): void {
+      netfilter.close();
       closeSync(fd);
       if (ownerFd !== undefined) closeSync(ownerFd);
     },

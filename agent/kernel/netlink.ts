@@ -1,4 +1,4 @@
-import { closeSync } from 'node:fs';
+import { close, closeSync } from 'node:fs';
 import { type Ip, parseIp } from '../../lib/rules/endpoint.ts';
 import { AF, openSocket, receive, send, systemError } from './libc.ts';
 
@@ -76,6 +76,26 @@ export function withNetlink<T>(protocol: number, use: (ask: Ask) => T): T {
   } finally {
     closeSync(fd);
   }
+}
+
+/**
+ * One netfilter socket for a series of questions, opened where the first is asked. After anybody has deleted rules, closing it
+ * waits for an RCU grace period, so that is left to another thread.
+ */
+export function lazyNetfilter(): {
+  readonly ask: Ask;
+  readonly close: () => void;
+} {
+  let fd: number | undefined;
+  return {
+    ask(type, flags, ...body) {
+      fd ??= openSocket(AF.NETLINK, NETLINK.NETFILTER);
+      return exchange(fd, type, flags, body);
+    },
+    close() {
+      if (fd !== undefined) close(fd, () => {});
+    },
+  };
 }
 
 /** The kernel answers within `send`, and refills a dump within `receive`, so nothing here waits. */

@@ -8,7 +8,7 @@ export function addAgentCommand(program: Command): void {
     .option('--metrics-address <[ADDR:]PORT>', 'where to serve health and metrics', '15446')
     .option('--state-dir <FOLDER>', 'where to keep the checkpoint', '/var/lib/kube-detour')
     .option('--nri-socket <PATH>', `the container runtime's NRI socket, or "off"`, '/run/nri/nri.sock')
-    .option('--sweep-interval <DURATION>', 'how often to check for changes that sent no notification', '60s')
+    .option('--sweep-interval <DURATION>', 'how often to check for changes that sent no notification', '2m')
     .option('--kubeconfig <FILE>', "use this instead of the pod's service account and the VIP")
     .option('--log-level <LEVEL>', 'debug, info, warn, error or silent', 'info')
     .addHelpText(

@@ -1,7 +1,7 @@
-import { type Endpoint, sameEndpoint } from '../rules/endpoint.ts';
+import { type Endpoint, formatEndpoint, sameEndpoint, uniqueEndpoints } from '../rules/endpoint.ts';
 import { InputError } from '../rules/errors.ts';
 import { proxyEndpoints } from '../rules/proxy-address.ts';
-import { describeRedirect, describeUncovered, makeRedirect, type Redirect } from '../rules/redirect.ts';
+import { describeExclusions, describeUncovered, makeRedirect, type Redirect } from '../rules/redirect.ts';
 import type { Uid } from '../rules/uid.ts';
 import { findBypass, findExclusions, findLoop, type RunningUids } from './identity.ts';
 import { type Intent, intentOf } from './intent.ts';
@@ -86,11 +86,13 @@ function uncoveredVerdict(cause: string): Verdict {
 }
 
 function success(redirect: Redirect, { restartRequired }: Intent): Verdict {
-  const message = describeRedirect(redirect);
+  // It names no apiserver address, or each restart of an apiserver would cost a write for every pod.
+  const proxies = uniqueEndpoints(redirect.routes.map(({ proxy }) => proxy)).map(formatEndpoint);
+  const message = `API traffic goes to ${proxies.join(' and ')}${describeExclusions(redirect)}`;
   return restartRequired
     ? {
         reason: 'RestartRequired',
-        message: `the annotations take effect only in a new pod; this one keeps ${message}`,
+        message: `the annotations take effect only in a new pod; in this one, ${message}`,
       }
     : { reason: 'Redirected', message };
 }

@@ -46,10 +46,12 @@ const ContainerSchema = v.pipe(
       }),
     ),
   }),
-  v.transform(({ command, args, env, ...rest }) => {
+  v.transform(({ name, restartPolicy, securityContext, command, args, env }) => {
     const words = [...command, ...args].map(String);
     return {
-      ...rest,
+      name,
+      restartPolicy,
+      securityContext,
       command: words[0]?.split('/').at(-1) === INIT_PROGRAM ? words : [],
       env: env
         .filter(({ name }) => name.startsWith('KUBE_DETOUR_'))

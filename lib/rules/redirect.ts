@@ -72,9 +72,12 @@ export function describeRoute({ apiserver, proxy }: Route): string {
 }
 
 /** One line that differs for any two different Redirects. */
-export function describeRedirect({ routes, excludedUids }: Redirect): string {
-  const except = excludedUids.length > 0 ? `, except from UID ${excludedUids.join(', ')}` : '';
-  return `${routes.map(describeRoute).join(', ')}${except}`;
+export function describeRedirect(redirect: Redirect): string {
+  return `${redirect.routes.map(describeRoute).join(', ')}${describeExclusions(redirect)}`;
+}
+
+export function describeExclusions({ excludedUids }: Redirect): string {
+  return excludedUids.length > 0 ? `, except from UID ${excludedUids.join(', ')}` : '';
 }
 
 export function describeUncovered(uncovered: readonly Endpoint[]): string {

@@ -7,7 +7,7 @@ import type { Scope } from './scope.ts';
 
 const SETTLE_SECONDS = 10;
 /** One sweep interval, so that it holds exactly one sweep. */
-const WINDOW_SECONDS = 60;
+const WINDOW_SECONDS = 120;
 
 /** Probes the agent as the chart has the kubelet do, and gives its RSS at each probe. */
 async function probeFor(agent: Agent, seconds: number) {

@@ -55,9 +55,9 @@ test("while nothing changes, nothing is written, across sweeps, others' commits 
   );
 });
 
-test('the rules follow the EndpointSlices', async (t) => {
+test('the rules follow the EndpointSlices, at no cost in API writes', async (t) => {
   const node = await startTestNode(t);
-  await node.startAgent();
+  const agent = await node.startAgent();
   const { pod, answers } = await runPod(t, node);
   const slice = (ip) => ({
     metadata: { name: 'kubernetes' },
@@ -69,8 +69,12 @@ test('the rules follow the EndpointSlices', async (t) => {
   await answers('proxy', ENDPOINT);
   node.api.put('endpointslices', slice('192.0.2.11'));
   await answers('apiserver', ENDPOINT);
-  await reported(pod, 'Redirected', /192\.0\.2\.11/);
-  t.deepEqual(repairsOf(node, pod), []);
+  await eventually('the first Event', () => node.api.events(pod)[0]);
+  await agent.stop();
+  t.deepEqual(
+    node.api.writes.map(({ method }) => method),
+    ['PATCH', 'POST'],
+  );
 });
 
 test('a pod that keeps fighting is limited and reported, and ends up right', async (t) => {

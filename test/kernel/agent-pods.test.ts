@@ -20,7 +20,7 @@ test("an annotated pod's app is redirected, and its proxy is not", async (t) => 
   const { pod, whoAnswers } = await runPod(t, node);
   t.like(await reported(pod, 'Redirected'), {
     status: 'True',
-    message: '10.96.0.1:443 -> 127.0.0.1:5443, except from UID 1359',
+    message: 'API traffic goes to 127.0.0.1:5443, except from UID 1359',
   });
   t.is(await whoAnswers(VIP, APP_UID), 'proxy');
   t.is(await whoAnswers(VIP, PROXY_UID), 'apiserver');

@@ -6,6 +6,7 @@ import { INJECTED_VARIABLE } from '../../lib/policy/injection.ts';
 import { parsePod, runtimeUid } from '../../lib/policy/pod.ts';
 import { parseSettings, settingsFromEnvironment } from '../../lib/policy/settings.ts';
 import { parseEndpoint } from '../../lib/rules/endpoint.ts';
+import { describeRedirect } from '../../lib/rules/redirect.ts';
 import { agentPod } from '../support/agent/test-node.ts';
 
 const container = (name, runAsUser?, more = {}) => ({ name, securityContext: { runAsUser }, ...more });
@@ -26,7 +27,7 @@ function podWith(annotations, spec = {}, status = {}) {
   );
 }
 
-const REDIRECTED = 'redirect Redirected: 10.96.0.1:443 -> 127.0.0.1:5443, except from UID 1359';
+const REDIRECTED = 'redirect Redirected: API traffic goes to 127.0.0.1:5443, except from UID 1359';
 
 test('values are read as people type them', (t) => {
   for (const enabled of ['True', ' yes ', '"true"', 'true\n', 'true,'])
@@ -135,9 +136,13 @@ test('an address with no proxy in its family is reported, and the rest is redire
 
 test("yurthub's own address is never redirected to itself", (t) => {
   const pod = podWith({ profile: 'yurthub', 'proxy-address': undefined, 'proxy-container': undefined });
+  const facts = {
+    apiservers: ['10.96.0.1:443', '169.254.2.1:10268'].map(parseEndpoint),
+    runtimeHandlers: {},
+  };
   t.is(
-    judge(pod, { settings: { extraApiservers: ['169.254.2.1:10268'] } }),
-    'redirect Redirected: 10.96.0.1:443 -> 169.254.2.1:10268',
+    describeRedirect(decide(parsePod(pod), parseSettings({}), facts).redirect),
+    '10.96.0.1:443 -> 169.254.2.1:10268',
   );
 });
 
@@ -251,7 +256,9 @@ test('no annotation text makes the decision throw, or reaches a Redirect unparse
   const keys = fc.constantFrom('mode', 'proxy-address', 'proxy-container', 'exclude-uids', 'tls', 'profile');
   const values = fc.oneof(fc.string(), fc.string({ unit: fc.constantFrom(...'0159:.,[] \n;'.split('')) }));
   const isSafe = (annotations) =>
-    /^(hold \w+: |redirect \w+: [\d.:[\] >,-]+, except from UID [\d, ]+$)/.test(judge(podWith(annotations)));
+    /^(hold \w+: |redirect \w+: API traffic goes to [\d.:[\]]+, except from UID [\d, ]+$)/.test(
+      judge(podWith(annotations)),
+    );
   t.notThrows(() =>
     fc.assert(fc.property(fc.dictionary(keys, values, { maxKeys: 2 }), isSafe), { seed: 1, numRuns: 500 }),
   );
