@@ -8,7 +8,7 @@ import { amountOf } from './quantity.ts';
 import type { Resources } from './raw-pod.ts';
 
 /** The chart passes the values that only injection needs as JSON in this variable. */
-export const INJECTION_VARIABLE = 'KUBE_DETOUR_INJECTION';
+const INJECTION_VARIABLE = 'KUBE_DETOUR_INJECTION';
 
 const SETTINGS_VALUES = [
   'backend',

@@ -1,10 +1,10 @@
 import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
+import { CONTAINERS, PATHS, VOLUMES } from '../lib/policy/names.ts';
 import { BUILTIN_CONTAINER, BUILTIN_PORT } from '../lib/policy/options.ts';
 import { INIT_PROGRAM } from '../lib/policy/pod.ts';
 import { formatEndpoint } from '../lib/rules/endpoint.ts';
 import { formatProxyAddress } from '../lib/rules/proxy-address.ts';
 import { isInjected } from './earlier-injection.ts';
-import { CONTAINERS, PATHS, VOLUMES } from './names.ts';
 import type { Plan } from './plan.ts';
 import {
   allContainers,

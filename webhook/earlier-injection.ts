@@ -1,5 +1,5 @@
 import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
-import { CONTAINERS, KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from './names.ts';
+import { CONTAINERS, KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from '../lib/policy/names.ts';
 import {
   allContainers,
   type EnvVar,

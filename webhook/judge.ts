@@ -2,6 +2,7 @@ import { readAnnotations } from '../lib/policy/annotations.ts';
 import { type Decision, decide, type Observation } from '../lib/policy/decision.ts';
 import { findExclusions, isUserContainer } from '../lib/policy/identity.ts';
 import { findInitWriter } from '../lib/policy/injection.ts';
+import { CONTAINERS } from '../lib/policy/names.ts';
 import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
 import { type Pod, parsePod } from '../lib/policy/pod.ts';
 import { isVerdict, PREFIX, REASONS, type Verdict } from '../lib/policy/reasons.ts';
@@ -9,11 +10,9 @@ import { isInPod } from '../lib/rules/proxy-address.ts';
 import type { Config } from './config.ts';
 import { isInjected } from './earlier-injection.ts';
 import { shape } from './injector.ts';
-import { CONTAINERS } from './names.ts';
-import { apiserverHosts } from './no-proxy.ts';
 import { type Facts, type Plan, Refusal } from './plan.ts';
-import { amountOf } from './quantity.ts';
-import { allContainers, asRawPod, findVariable, type RawPod } from './raw-pod.ts';
+import { allContainers, asRawPod, type RawPod } from './raw-pod.ts';
+import { findWarnings } from './warnings.ts';
 
 export type Judgement = { readonly refusal: string } | { readonly warnings: readonly string[] };
 
@@ -40,16 +39,7 @@ export function judge(input: unknown, config: Config, facts: Facts, manifestKind
       findMisplaced(raw, wanted, pod) ??
       findWriterFault(pod, decision, plan) ??
       findPortClash(wanted, plan);
-    return refusal
-      ? { refusal }
-      : {
-          warnings: [
-            ...plan.warnings,
-            ...directTraffic(raw, wanted, plan),
-            ...endlessJob(plan),
-            ...tightMemory(raw, plan),
-          ],
-        };
+    return refusal ? { refusal } : { warnings: findWarnings(raw, wanted, plan) };
   } catch (error) {
     if (error instanceof Refusal) return { refusal: error.message };
     throw error;
@@ -161,59 +151,4 @@ function findPortClash({ spec }: RawPod, { options: { proxyAddress } }: Plan): s
   return (
     holder && `container ${holder.name} uses port ${proxyAddress.port}, as does the built-in proxy: ${cure}`
   );
-}
-
-function directTraffic(raw: RawPod, wanted: RawPod, plan: Plan): string[] {
-  const warnings = startOrder(plan);
-  const completed = allContainers(wanted.spec);
-  for (const container of allContainers(raw.spec).filter(({ name }) => plan.clients.has(name))) {
-    const { name } = container;
-    const complete = completed.find((it) => it.name === name) ?? container;
-    if (
-      ['NO_PROXY', 'no_proxy'].some(
-        (key) => findVariable(container, key)?.value !== findVariable(complete, key)?.value,
-      )
-    ) {
-      warnings.push(
-        `NO_PROXY of container ${name} misses the apiserver, so its API traffic may go to a corporate proxy`,
-      );
-    }
-    const host = findVariable(container, 'KUBERNETES_SERVICE_HOST')?.value;
-    if (host && host !== plan.options.proxyAddress.host && !apiserverHosts(plan).includes(String(host))) {
-      warnings.push(
-        `container ${name} sets KUBERNETES_SERVICE_HOST to ${host}, which may go direct unless its address is in the chart value extraApiservers`,
-      );
-    }
-  }
-  return warnings;
-}
-
-function startOrder({ pod, direct, handWritten }: Plan): string[] {
-  const names = pod.spec.initContainers.map(({ name }) => name);
-  const rulesAt = handWritten ? names.indexOf(handWritten.container) : names.length;
-  return direct.map((name) => {
-    const outcome = names.indexOf(name) < rulesAt ? 'goes direct' : 'cannot reach the API';
-    return `init container ${name} starts before the proxy, so it ${outcome}: make the proxy a native sidecar ahead of it`;
-  });
-}
-
-function endlessJob({ pod, options: { proxyContainer }, manifestKind = '' }: Plan): string[] {
-  const isJob =
-    manifestKind.endsWith('Job') || pod.metadata.ownerReferences.some(({ kind }) => kind === 'Job');
-  return isJob && pod.spec.containers.some(({ name }) => name === proxyContainer)
-    ? [`the Job cannot complete while container ${proxyContainer} runs: make it a native sidecar`]
-    : [];
-}
-
-function tightMemory({ spec }: RawPod, { config }: Plan): string[] {
-  return (spec.initContainers ?? []).filter(isInjected).flatMap(({ name, resources }) => {
-    const needed = (name === CONTAINERS.proxy ? config.proxyResources : config.initResources).requests
-      ?.memory;
-    const limit = resources?.limits?.memory;
-    return amountOf(limit) < amountOf(needed)
-      ? [
-          `container ${name} needs ${needed} of memory and is limited to ${limit}: raise the LimitRange's maximum`,
-        ]
-      : [];
-  });
 }

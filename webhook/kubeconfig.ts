@@ -1,8 +1,8 @@
 import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
+import { KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from '../lib/policy/names.ts';
 import { PREFIX } from '../lib/policy/reasons.ts';
 import { joinHostPort } from '../lib/rules/endpoint.ts';
 import { isInjected } from './earlier-injection.ts';
-import { KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from './names.ts';
 import type { Plan } from './plan.ts';
 import {
   findVariable,

@@ -1,7 +1,7 @@
+import { PATHS, VOLUMES } from '../lib/policy/names.ts';
 import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
 import { PREFIX } from '../lib/policy/reasons.ts';
 import { isInjected } from './earlier-injection.ts';
-import { PATHS, VOLUMES } from './names.ts';
 import { type Plan, Refusal } from './plan.ts';
 import { type Mount, mapContainers, type RawContainer, type RawPod, withNamed, withSpec } from './raw-pod.ts';
 import { accountMount, findAccounts, isInAccountPath } from './service-account.ts';

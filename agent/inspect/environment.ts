@@ -1,11 +1,10 @@
+import { KUBECONFIG_FILE } from '../../lib/policy/names.ts';
 import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
 import type { Options } from '../../lib/policy/options.ts';
 import { validIps } from '../../lib/policy/pod.ts';
 import { joinHostPort } from '../../lib/rules/endpoint.ts';
 import type { Environment } from './protocol.ts';
 
-/** Where the webhook puts it. Pods outlive releases, so it never moves. */
-const KUBECONFIG_FILE = '/var/run/kube-detour/kubeconfig/config';
 const VARIABLES = /(?:^|\0)((?:https|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
 
 /** From the `environ` of each of a container's processes: an entrypoint may set variables for its children only. */

@@ -121,13 +121,10 @@ export function checkOrder({ pod, intent }: Case): Outcome | undefined {
   const direct = early.filter((it) => rulesAt === -1 || initContainers.indexOf(it) < rulesAt);
   const names = listed((direct.length > 0 ? direct : early).map(({ name }) => name));
   const fate = direct.length > 0 ? 'go direct' : 'cannot reach the API';
-  return {
-    ...warning({
-      reason: 'DirectConnections',
-      message: `init containers that start before the proxy ${fate}: ${names}`,
-    }),
-    cure: `make the proxy a native sidecar (restartPolicy: Always) ahead of ${first.name}`,
-  };
+  return warning({
+    reason: 'InitBeforeProxy',
+    message: `init containers that start before the proxy ${fate}: ${names}`,
+  });
 }
 
 export function checkUids({ pod, live, intent, verdict }: Case): Outcome {

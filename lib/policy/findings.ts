@@ -4,7 +4,7 @@ import { REASONS } from './reasons.ts';
  * The reasons that only `status` and `doctor` give, as no agent could: with the state that each implies. They
  * never appear in a Pod's condition, in Events or in metrics.
  */
-export const FINDINGS = {
+const FINDINGS = {
   NotEnabled: 'off',
   PodFinished: 'off',
   NotScheduled: 'waiting',
@@ -16,6 +16,7 @@ export const FINDINGS = {
   NodeNotLabelled: 'failed',
   NoAgent: 'failed',
   NriInactive: 'redirected',
+  InitBeforeProxy: 'redirected',
   RulesMissing: 'failed',
   RulesDiffer: 'failed',
   RulesLeftOver: 'failed',

@@ -3,7 +3,7 @@ import { parseChoice } from '../rules/flags.ts';
 import { formatProxyAddress, type ProxyAddress, parseProxyAddress } from '../rules/proxy-address.ts';
 import { parseUids, type Uid } from '../rules/uid.ts';
 
-export const MODES = ['init', 'gate', 'agent', 'kubeconfig'] as const;
+const MODES = ['init', 'gate', 'agent', 'kubeconfig'] as const;
 export type Mode = (typeof MODES)[number];
 
 /** The keys that annotations and profiles share. */

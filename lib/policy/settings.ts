@@ -9,7 +9,7 @@ import { type Options, parseOptions } from './options.ts';
 import { BUILTIN_PROFILES, type Profile } from './profiles.ts';
 
 /** The chart passes the settings as JSON in this variable, so that a restart needs no apiserver. */
-export const SETTINGS_VARIABLE = 'KUBE_DETOUR_SETTINGS';
+const SETTINGS_VARIABLE = 'KUBE_DETOUR_SETTINGS';
 
 const strings = v.optional(v.array(v.string()), () => []);
 const scalar = v.pipe(

@@ -18,7 +18,7 @@ export function parseChoice<Choice extends string>(input: string, choices: reado
   return choice;
 }
 
-export function environmentName(flag: string): string {
+function environmentName(flag: string): string {
   return `KUBE_DETOUR_${flag.toUpperCase().replaceAll('-', '_')}`;
 }
 

@@ -1,4 +1,4 @@
-import { BUILTIN_CONTAINER } from '../lib/policy/options.ts';
+import { BUILTIN_CONTAINER } from './options.ts';
 
 // What injection adds to a Pod. Pods outlive releases, so these stay as they are.
 
