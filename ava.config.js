@@ -4,5 +4,7 @@ export default {
   nodeArguments: ['--import=tsx'],
   // tsx cannot register its loader in a worker thread on Node 20.
   workerThreads: false,
+  // Most files spend their time waiting for a child or a timer, so a file for each core leaves the cores idle.
+  concurrency: 4,
   timeout: '3m',
 };
