@@ -49,6 +49,11 @@ export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions):
     suspect(tracked);
   }
 
+  function loseNamespace(tracked: TrackedPod): void {
+    forget(tracked.pod.metadata.uid);
+    lookAfresh(tracked);
+  }
+
   function isIntact({ sandbox, verification }: TrackedPod): boolean {
     const namespace = reopen(open, sandbox);
     try {
@@ -85,18 +90,21 @@ export function watchDrift({ pods, open, sweepMs, log, suspect }: DriftOptions):
       tracked.commits = [...(tracked.commits ?? []), notification].slice(-MAX_COMMITS);
       // A pod with no verification has no rules yet, or is being retried with back-off, which commits must not defeat.
       if (tracked.verification) suspect(tracked);
-    } else if (tracked) lookAfresh(tracked);
+    } else if (tracked) loseNamespace(tracked);
   }
 
-  setInterval(() => sweep(() => true), sweepMs);
+  setInterval(() => sweep(() => true), sweepMs).unref();
   setInterval(
     () => sweep(({ verification }) => verification?.backend === 'iptables-legacy'),
     LEGACY_SWEEP_MS,
-  );
+  ).unref();
 
   return {
-    listen({ pod: { metadata } }, nsid): void {
+    listen({ pod: { metadata }, sandbox }, nsid): void {
       forget(metadata.uid);
+      // The kernel has given the number out again, and its news of the former namespace would be taken for this one's.
+      const former = pods.get(uidByNsid.get(nsid) ?? '');
+      if (former && former.sandbox?.id !== sandbox?.id) loseNamespace(former);
       uidByNsid.set(nsid, metadata.uid);
       nsidByUid.set(metadata.uid, nsid);
     },
