@@ -1,5 +1,5 @@
 export default {
-  files: ['test/{unit,kernel,cluster}/**/*.test.ts'],
+  files: ['test/{package,unit,kernel,cluster}/**/*.test.ts'],
   extensions: { ts: 'module' },
   nodeArguments: ['--import=tsx'],
   // tsx cannot register its loader in a worker thread on Node 20.

@@ -156,8 +156,8 @@ test.serial(
     t.deepEqual((await system.get('secret', 'kube-detour-webhook-helm')).data, before.data);
 
     for (const mode of modes) {
-      await namespace.waitFor('pod', mode, (pod) =>
-        condition(pod, 'kube-detour.io/Redirected').message.includes('10.200.0.77'),
+      await eventually('the new address in the rules', async () =>
+        /10\.200\.0\.77 .* dnat/.test(await namespace.inNetns(mode, ['nft', 'list', 'ruleset'])),
       );
       await namespace.exec(mode, ['touch', '/tmp/stop'], app);
       const [, made] = await eventually('the count', async () =>

@@ -40,19 +40,16 @@ async function ava(title: string, node: string, files: string[]) {
   return tally(lines, code === 0, Boolean(process.env.CI));
 }
 
-const files = only.length > 0 ? only : ['unit', 'kernel', 'cluster'].flatMap(filesIn);
-const clusterFiles = files.filter((file) => file.startsWith('test/cluster/'));
-const otherFiles = files.filter((file) => !clusterFiles.includes(file));
+const files = only.length > 0 ? only : ['package', 'unit', 'kernel', 'cluster'].flatMap(filesIn);
+const inSuites = (...suites: string[]) => files.filter((file) => suites.includes(file.split('/')[1] ?? ''));
 
 const results = [];
-if (otherFiles.length > 0) {
-  results.push(
-    await ava(`unit and kernel tests on Node ${process.versions.node}`, process.execPath, otherFiles),
-  );
-  if (!process.version.startsWith('v24.'))
-    results.push(await ava('unit and kernel tests on Node 24', tool('node24'), otherFiles));
-}
-for (const file of clusterFiles) results.push(await ava(file, process.execPath, [file]));
+const onThisNode = inSuites('package', 'unit', 'kernel');
+if (onThisNode.length > 0)
+  results.push(await ava(`tests on Node ${process.versions.node}`, process.execPath, onThisNode));
+const onNode24 = process.version.startsWith('v24.') ? [] : inSuites('unit', 'kernel');
+if (onNode24.length > 0) results.push(await ava('tests on Node 24', tool('node24'), onNode24));
+for (const file of inSuites('cluster')) results.push(await ava(file, process.execPath, [file]));
 
 const passed = results.reduce((sum, result) => sum + result.passed, 0);
 const failed = results.reduce((sum, result) => sum + result.failed, 0);

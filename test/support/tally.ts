@@ -13,5 +13,7 @@ export function tally(lines: string[], succeeded: boolean, skipsFail: boolean) {
   ];
   if (skipsFail) failures.push('tests? skipped', 'tests? todo', 'known failures?');
   const failed = failures.reduce((sum, what) => sum + count(what), 0);
-  return { passed: count('tests? passed'), failed: Math.max(failed, succeeded ? 0 : 1) };
+  // The summary of a run with a failure does not say how many passed.
+  const passed = count('tests? passed') || lines.filter((line) => line.startsWith('  ✔ ')).length;
+  return { passed, failed: Math.max(failed, succeeded ? 0 : 1) };
 }

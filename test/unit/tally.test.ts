@@ -16,3 +16,8 @@ test('a skipped test fails only under CI', (t) => {
   t.deepEqual(tally(summary, true, false), { passed: 1, failed: 0 });
   t.deepEqual(tally(summary, true, true), { passed: 1, failed: 1 });
 });
+
+test('the tests that passed beside a failure are counted', (t) => {
+  const output = ['  ✔ one', '  ✘ [fail]: two', '  ✔ three (2s)', '  1 test failed'];
+  t.deepEqual(tally(output, false, false), { passed: 2, failed: 1 });
+});
