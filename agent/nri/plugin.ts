@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import type { Logger } from '../../lib/log.ts';
 import { codeOf, messageOf } from '../../lib/rules/errors.ts';
@@ -96,9 +97,14 @@ export function startNriPlugin(options: NriOptions): { stop(): void } {
       report(failure);
       failedHandshakes = connected && !active ? failedHandshakes + 1 : 0;
       setActive(false);
-      if (!stopped)
-        timer = setTimeout(attempt, retryDelayMs(performance.now() - inactiveSince, failedHandshakes));
+      if (!stopped) attemptLater();
     });
+  }
+
+  /** A node without NRI polls for ever, and a look at the path costs far less than a failed connection. */
+  function attemptLater(): void {
+    const delayMs = retryDelayMs(performance.now() - inactiveSince, failedHandshakes);
+    timer = setTimeout(() => (existsSync(socketPath) ? attempt() : attemptLater()), delayMs);
   }
 
   attempt();

@@ -5,15 +5,17 @@ import type { Result } from './figures.ts';
 import { childUsage, cpuMs, memoryMiB } from './processes.ts';
 import type { Scope } from './scope.ts';
 
-const SETTLE_SECONDS = 10;
+const [READINESS_SECONDS, LIVENESS_SECONDS] = [4, 20];
+const SETTLE_SECONDS = 12;
 /** One sweep interval, so that it holds exactly one sweep. */
 const WINDOW_SECONDS = 120;
 
 /** Probes the agent as the chart has the kubelet do, and gives its RSS at each probe. */
 async function probeFor(agent: Agent, seconds: number) {
   const rss: number[] = [];
-  for (let second = 0; second < seconds; second += 2) {
-    await Promise.all([agent.page('/readyz'), second % 20 === 0 && agent.page('/healthz'), sleep(2000)]);
+  for (let second = 0; second < seconds; second += READINESS_SECONDS) {
+    const liveness = second % LIVENESS_SECONDS === 0 && agent.page('/healthz');
+    await Promise.all([agent.page('/readyz'), liveness, sleep(1000 * READINESS_SECONDS)]);
     rss.push(memoryMiB(agent.pid(), 'VmRSS'));
   }
   return rss;

@@ -64,10 +64,11 @@ labels:
 {{- merge (dict "kube-detour.io/enabled" "false") . | toYaml -}}
 {{- end }}
 
+{{/* Takes the seconds between readiness probes. */}}
 {{- define "kube-detour.probes" -}}
 readinessProbe:
   httpGet: { path: /readyz, port: metrics }
-  periodSeconds: 2
+  periodSeconds: {{ . }}
   timeoutSeconds: 5
   failureThreshold: 5
 livenessProbe:

@@ -70,7 +70,8 @@ spec:
           ports:
             - name: metrics
               containerPort: {{ $agent.metricsPort }}
-          {{- include "kube-detour.probes" . | nindent 10 }}
+          {{- /* Probes are most of an idle agent's work, and only a rollout waits for this one. */}}
+          {{- include "kube-detour.probes" 4 | nindent 10 }}
           resources:
             {{- toYaml $agent.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError

@@ -75,7 +75,7 @@ spec:
               containerPort: {{ $webhook.port }}
             - name: metrics
               containerPort: {{ $webhook.metricsPort }}
-          {{- include "kube-detour.probes" . | nindent 10 }}
+          {{- include "kube-detour.probes" 2 | nindent 10 }}
           resources:
             {{- toYaml $webhook.resources | nindent 12 }}
           terminationMessagePolicy: FallbackToLogsOnError
