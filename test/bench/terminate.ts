@@ -42,7 +42,8 @@ async function startProxy(scope: Scope, { node, folder }: Cluster) {
 
 async function gets(scope: Scope, cluster: Cluster, { name, sixteen }: Protocol): Promise<Result[]> {
   const { pid, get, peakMiB } = await startProxy(scope, cluster);
-  const load = (address: string) => get(address, SMALL, [...sixteen, '--duration=1']);
+  // A count, not a time: h2load would cancel its last requests, and each cancellation costs an upstream connection.
+  const load = (address: string) => get(address, SMALL, [...sixteen, '-n4000']);
   const { proxied, direct } = await interleave(
     { rounds: 5, warmUp: 2 },
     { proxied: () => costing(pid, () => load(PROXY)), direct: () => load(API_ENDPOINT) },
