@@ -7,7 +7,7 @@ import { eventually } from '../support/wait.ts';
 import type { Result } from './figures.ts';
 import { interleave } from './rounds.ts';
 
-const ROUNDS = 5;
+const ROUNDS = 9;
 /** The kubelet learns that an init container has ended only at its next listing of containers. */
 const RELIST_MS = 1000;
 

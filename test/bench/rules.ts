@@ -37,7 +37,7 @@ async function streaming(scope: Scope, hasRules: boolean) {
 
 export async function rules(scope: Scope): Promise<Result[]> {
   const { redirected, direct } = await interleave(
-    { rounds: 7 },
+    { rounds: 21 },
     { redirected: await dialling(scope, VIP), direct: await dialling(scope, '127.0.0.1:5443') },
   );
   const { ruled, bare } = await interleave(
