@@ -1,7 +1,9 @@
 import * as v from 'valibot';
 import type { Api } from '../lib/kube/api.ts';
-import { type ClusterFacts, fetchClusterFacts } from '../lib/kube/cluster-facts.ts';
+import { fetchClusterFacts } from '../lib/kube/cluster-facts.ts';
 import { listCollection } from '../lib/kube/list.ts';
+import type { ClusterFacts } from '../lib/policy/decision.ts';
+import { METRICS_PORTS } from '../lib/policy/names.ts';
 import { parseSettings, type Settings } from '../lib/policy/settings.ts';
 import { InputError, messageOf } from '../lib/rules/errors.ts';
 import { hasStatus } from './cluster.ts';
@@ -48,7 +50,6 @@ export interface Installation {
 }
 
 const USUAL_NAMESPACE = 'kube-detour';
-const USUAL_METRICS_PORT = 15446;
 const selector = (component: string): string =>
   `app.kubernetes.io/name=kube-detour,app.kubernetes.io/component=${component}`;
 
@@ -150,7 +151,7 @@ export function parseComponent(raw: unknown): Component {
     isReady:
       !metadata.deletionTimestamp &&
       status.conditions.some((it) => it.type === 'Ready' && it.status === 'True'),
-    metricsPort: port?.containerPort ?? USUAL_METRICS_PORT,
+    metricsPort: port?.containerPort ?? METRICS_PORTS.agent,
   };
 }
 

@@ -33,10 +33,10 @@ addStatusCommand(program);
 addDoctorCommand(program);
 addRulesCommand(program);
 addCleanupCommand(program);
+addInjectCommand(program);
 addInspectCommand(program);
 program.helpCommand(true).commandsGroup('Commands that run in the cluster:');
 addAgentCommand(program);
-addInjectCommand(program);
 addProxyCommand(program);
 addWebhookCommand(program);
 program.addHelpText(

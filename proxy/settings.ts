@@ -1,4 +1,6 @@
 import { isIP } from 'node:net';
+import { METRICS_PORTS, PATHS } from '../lib/policy/names.ts';
+import { BUILTIN_PORT } from '../lib/policy/options.ts';
 import { parseDuration } from '../lib/rules/duration.ts';
 import {
   type Endpoint,
@@ -12,9 +14,9 @@ import {
 import { InputError, naming, quoted } from '../lib/rules/errors.ts';
 
 export const DEFAULTS = {
-  listen: '5443',
-  metricsPort: 15445,
-  upstreamCa: '/var/run/secrets/kubernetes.io/serviceaccount/ca.crt',
+  listen: String(BUILTIN_PORT),
+  metricsPort: METRICS_PORTS.proxy,
+  upstreamCa: `${PATHS.serviceAccount}/ca.crt`,
 } as const;
 
 export interface ProxyFlags {

@@ -1,5 +1,10 @@
 import * as v from 'valibot';
-import { parseSettings, type Settings, settingsFromEnvironment } from '../lib/policy/settings.ts';
+import {
+  parseSettings,
+  SETTINGS_VALUES,
+  type Settings,
+  settingsFromEnvironment,
+} from '../lib/policy/settings.ts';
 import { parseDuration } from '../lib/rules/duration.ts';
 import { InputError, messageOf, naming } from '../lib/rules/errors.ts';
 import type { Environment } from '../lib/rules/flags.ts';
@@ -9,16 +14,6 @@ import type { Resources } from './raw-pod.ts';
 
 /** The chart passes the values that only injection needs as JSON in this variable. */
 const INJECTION_VARIABLE = 'KUBE_DETOUR_INJECTION';
-
-const SETTINGS_VALUES = [
-  'backend',
-  'extraApiservers',
-  'allowedProxyAddresses',
-  'unsupportedRuntimeClasses',
-  'proxyUid',
-  'profiles',
-  'allPods',
-];
 
 export interface Config {
   readonly settings: Settings;

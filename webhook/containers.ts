@@ -1,5 +1,5 @@
 import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
-import { CONTAINERS, PATHS, VOLUMES } from '../lib/policy/names.ts';
+import { CONTAINERS, METRICS_PORTS, PATHS, VOLUMES } from '../lib/policy/names.ts';
 import { BUILTIN_CONTAINER, BUILTIN_PORT } from '../lib/policy/options.ts';
 import { INIT_PROGRAM } from '../lib/policy/pod.ts';
 import { formatEndpoint } from '../lib/rules/endpoint.ts';
@@ -21,7 +21,7 @@ import { automaticMount } from './service-account.ts';
 
 /** The image's own user. */
 const UNPRIVILEGED_UID = 65532;
-const PROXY_METRICS = { name: 'detour-metrics', containerPort: 15445 };
+const PROXY_METRICS = { name: 'detour-metrics', containerPort: METRICS_PORTS.proxy };
 const NODE_IPS = { name: 'KUBE_DETOUR_NODE_IPS', valueFrom: { fieldRef: { fieldPath: 'status.hostIPs' } } };
 
 /** What sets one of our containers apart from the others. */

@@ -1,5 +1,6 @@
 import { INJECTED_VARIABLE } from '../lib/policy/injection.ts';
 import { KUBECONFIG_ANNOTATION, KUBECONFIG_FILE, PATHS, VOLUMES } from '../lib/policy/names.ts';
+import { kubeconfigHost } from '../lib/policy/options.ts';
 import { PREFIX } from '../lib/policy/reasons.ts';
 import { joinHostPort } from '../lib/rules/endpoint.ts';
 import { isInjected } from './earlier-injection.ts';
@@ -58,15 +59,11 @@ function warnOfOwnKubeconfig(container: RawContainer, { warnings }: Plan): void 
   );
 }
 
-export function kubeconfigHost({ options: { proxyAddress } }: Plan): string {
-  return proxyAddress.host === 'loopback' ? '127.0.0.1' : proxyAddress.host;
-}
-
 function kubeconfig(plan: Plan): string {
   const name = 'kube-detour';
   const token = `${PATHS.serviceAccount}/token`;
   const cluster = {
-    server: `https://${joinHostPort(kubeconfigHost(plan), plan.options.proxyAddress.port)}`,
+    server: `https://${joinHostPort(kubeconfigHost(plan.options), plan.options.proxyAddress.port)}`,
     // In passthrough it is the apiserver that answers, and its certificate does not name the proxy's address.
     'tls-server-name': 'kubernetes.default.svc',
     'certificate-authority': `${PATHS.serviceAccount}/ca.crt`,

@@ -1,13 +1,13 @@
+import { kubeconfigHost } from '../lib/policy/options.ts';
 import { splitList } from '../lib/rules/endpoint.ts';
-import { kubeconfigHost } from './kubeconfig.ts';
 import type { Plan } from './plan.ts';
 import { type EnvVar, findVariable, mapContainers, type RawContainer, type RawPod } from './raw-pod.ts';
 
 // A client with HTTPS_PROXY dials the corporate proxy, not the apiserver, so the rules never see it.
 
 const SPELLINGS = [
-  { proxy: 'HTTPS_PROXY', noProxy: 'NO_PROXY' },
-  { proxy: 'https_proxy', noProxy: 'no_proxy' },
+  { proxies: ['HTTPS_PROXY', 'ALL_PROXY'], noProxy: 'NO_PROXY' },
+  { proxies: ['https_proxy', 'all_proxy'], noProxy: 'no_proxy' },
 ];
 
 /** The kubelet expands this, also where a platform puts a name of its own in the variable. */
@@ -23,12 +23,14 @@ export function withNoProxy(pod: RawPod, plan: Plan): RawPod {
 export function apiserverHosts(plan: Plan): string[] {
   const service = 'kubernetes.default.svc';
   const names = ['kubernetes', 'kubernetes.default', service, `${service}.${plan.config.clusterDomain}`];
-  const proxy = plan.options.mode === 'kubeconfig' ? [kubeconfigHost(plan)] : [];
+  const proxy = plan.options.mode === 'kubeconfig' ? [kubeconfigHost(plan.options)] : [];
   return [...new Set([...plan.apiservers.map(({ ip }) => ip), ...names, ...proxy])];
 }
 
 function complete(container: RawContainer, plan: Plan): RawContainer {
-  const used = SPELLINGS.filter(({ proxy }) => isSet(findVariable(container, proxy)));
+  const used = SPELLINGS.filter(({ proxies }) =>
+    proxies.some((name) => isSet(findVariable(container, name))),
+  );
   const hasEnvFrom = Boolean(container.envFrom?.length);
   if (used.length === 0 && !hasEnvFrom) return container;
   const present = SPELLINGS.flatMap(({ noProxy }) => findVariable(container, noProxy) ?? []);

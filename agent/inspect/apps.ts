@@ -1,9 +1,10 @@
 import { type RunningUids, uidOf } from '../../lib/policy/identity.ts';
+import { PATHS } from '../../lib/policy/names.ts';
 import type { Options } from '../../lib/policy/options.ts';
 import { codeOf, messageOf } from '../../lib/rules/errors.ts';
 import type { Uid } from '../../lib/rules/uid.ts';
 import { appContainers } from './app-containers.ts';
-import { worstEnvironment } from './environment.ts';
+import { environmentsOf } from './environment.ts';
 import { readStart, readUnder } from './pod-files.ts';
 import type { Environment, Unread } from './protocol.ts';
 import type { Target } from './target.ts';
@@ -14,11 +15,11 @@ export interface App {
   readonly uid: Uid;
   /** Empty while it does not run, as between two crashes. */
   readonly pids: readonly number[];
-  /** Undefined where it cannot be read. */
-  readonly environment: Environment | undefined;
+  /** Empty where none can be read. */
+  readonly environments: readonly Environment[];
 }
 
-const CA_FILE = '/var/run/secrets/kubernetes.io/serviceaccount/ca.crt';
+const CA_FILE = `${PATHS.serviceAccount}/ca.crt`;
 const MAX_BYTES = 1 << 20;
 const MAX_ENVIRONMENTS = 16;
 
@@ -34,7 +35,7 @@ export function findApps(target: Target, options: Options, running: RunningUids)
         container: container.name,
         uid,
         pids,
-        environment: worstEnvironment(container.name, environs, options),
+        environments: environmentsOf(container.name, environs, options),
       },
     ];
   });

@@ -1,21 +1,20 @@
 import { KUBECONFIG_FILE } from '../../lib/policy/names.ts';
 import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
-import type { Options } from '../../lib/policy/options.ts';
+import { kubeconfigHost, type Options } from '../../lib/policy/options.ts';
 import { validIps } from '../../lib/policy/pod.ts';
 import { joinHostPort } from '../../lib/rules/endpoint.ts';
 import type { Environment } from './protocol.ts';
 
-const VARIABLES = /(?:^|\0)((?:https|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
+const VARIABLES = /(?:^|\0)((?:https|all|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
 
-/** From the `environ` of each of a container's processes: an entrypoint may set variables for its children only. */
-export function worstEnvironment(
+/** The distinct ones among a container's processes: an entrypoint may set variables for its children only. */
+export function environmentsOf(
   container: string,
   environs: readonly string[],
   options: Options,
-): Environment | undefined {
+): Environment[] {
   const all = environs.flatMap((environ) => environmentOf(container, environ, options) ?? []);
-  const strays = options.mode === 'kubeconfig' ? all.filter((it) => !it.isOurKubeconfig) : [];
-  return strays[0] ?? all.find((it) => it.bypassedBy) ?? all[0];
+  return [...new Map(all.map((it) => [JSON.stringify(it), it])).values()];
 }
 
 function environmentOf(container: string, environ: string, options: Options): Environment | undefined {
@@ -41,6 +40,6 @@ export function isOurKubeconfig(value: string): boolean {
 }
 
 /** The host and port that our kubeconfig names. */
-export function kubeconfigServer({ proxyAddress: { host, port } }: Options): [string, string] {
-  return [host === 'loopback' ? '127.0.0.1' : host, String(port)];
+export function kubeconfigServer(options: Options): [string, string] {
+  return [kubeconfigHost(options), String(options.proxyAddress.port)];
 }

@@ -70,7 +70,7 @@ export async function examine(
         uids: [...new Set(target.pidsOf(name).flatMap((pid) => uidOfProcess(pid) ?? []))],
       }))
       .filter(({ uids }) => uids.length > 0),
-    environments: apps.flatMap(({ environment }) => environment ?? []),
+    environments: apps.flatMap(({ environments }) => environments),
     ...('unread' in network ? { rules: network, traffic: network } : network),
   };
 }

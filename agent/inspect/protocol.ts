@@ -97,7 +97,7 @@ const EnvironmentSchema = v.object({
   bypassedBy: v.optional(v.string()),
   hasKubeconfig: v.boolean(),
   /** Whether KUBECONFIG names the injected file. */
-  isOurKubeconfig: v.optional(v.boolean()),
+  isOurKubeconfig: v.boolean(),
 });
 export type Environment = v.InferOutput<typeof EnvironmentSchema>;
 

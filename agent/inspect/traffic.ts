@@ -32,8 +32,7 @@ export async function probeTraffic(scene: Scene): Promise<Traffic> {
   const pid = target.processes[0]?.pid ?? 0;
   const apps = scene.apps.slice(0, MAX_APPS);
   // The address that the apps dial comes first, or else the VIP, whose port is 443.
-  const rank = (to: Endpoint): number =>
-    apps.some(({ environment }) => environment?.serviceAddress === formatEndpoint(to)) ? 0 : to.port;
+  const rank = (to: Endpoint): number => (apps.some((app) => isDialledBy(app, to)) ? 0 : to.port);
   const apiservers = redirect.routes.map((it) => it.apiserver).toSorted((a, b) => rank(a) - rank(b));
   const proxies = uniqueEndpoints(redirect.routes.map((it) => it.proxy));
   // Before our own connections are among them.
@@ -60,8 +59,7 @@ export async function probeTraffic(scene: Scene): Promise<Traffic> {
     Promise.all(
       apps.flatMap((app) => {
         const candidates = options.mode === 'kubeconfig' ? proxies : [...apiservers, ...proxies];
-        const to =
-          candidates.find((it) => formatEndpoint(it) === app.environment?.serviceAddress) ?? candidates[0];
+        const to = candidates.find((it) => isDialledBy(app, it)) ?? candidates[0];
         return to ? [requestAs(app, to, dialer, options)] : [];
       }),
     ),
@@ -77,6 +75,10 @@ export async function probeTraffic(scene: Scene): Promise<Traffic> {
     handshakes,
     directFlows,
   };
+}
+
+function isDialledBy({ environments }: App, to: Endpoint): boolean {
+  return environments.some(({ serviceAddress }) => serviceAddress === formatEndpoint(to));
 }
 
 /** As whom the proxy really runs. A server that starts as root dials from its workers, so an excluded UID wins. */

@@ -1,11 +1,16 @@
 import type { Command } from 'commander';
 import type { AgentFlags } from '../../agent/config.ts';
+import { METRICS_PORTS } from '../../lib/policy/names.ts';
 
 export function addAgentCommand(program: Command): void {
   program
     .command('agent')
     .description("run the node agent, which keeps its node's pods' rules right")
-    .option('--metrics-address <[ADDR:]PORT>', 'where to serve health and metrics', '15446')
+    .option(
+      '--metrics-address <[ADDR:]PORT>',
+      'where to serve health and metrics',
+      String(METRICS_PORTS.agent),
+    )
     .option('--state-dir <FOLDER>', 'where to keep the checkpoint', '/var/lib/kube-detour')
     .option('--nri-socket <PATH>', `the container runtime's NRI socket, or "off"`, '/run/nri/nri.sock')
     .option('--sweep-interval <DURATION>', 'how often to check for changes that sent no notification', '2m')

@@ -52,13 +52,10 @@ export function checkEnvironment(it: Case): Outcome {
   const doubts = [...spec.initContainers, ...spec.containers]
     .filter(({ name }) => names.includes(name))
     .flatMap((app) => {
-      const environment = environments.find(({ container }) => container === app.name);
-      if (environment)
-        return (
-          (options.mode === 'kubeconfig'
-            ? doubtKubeconfig(environment, app)
-            : doubtService(environment, it)) ?? []
-        );
+      const own = environments.filter(({ container }) => container === app.name);
+      const doubt = (environment: Environment): Outcome | undefined =>
+        options.mode === 'kubeconfig' ? doubtKubeconfig(environment, app) : doubtService(environment, it);
+      if (own.length > 0) return own.flatMap((environment) => doubt(environment) ?? []);
       const unread = `the environment of container ${app.name} cannot be read`;
       return findDeclaredFault(app, options, it) ?? notChecked(environments.length > 0 ? { unread } : unseen);
     });
@@ -67,7 +64,9 @@ export function checkEnvironment(it: Case): Outcome {
   if (environments.length === 0) return notChecked(unseen);
   if (options.mode !== 'kubeconfig')
     return passed('KUBERNETES_SERVICE_HOST is redirected, and no HTTPS_PROXY gets in the way');
-  const served = environments.filter((app) => app.isOurKubeconfig).map(({ container }) => container);
+  const served = names.filter((name) =>
+    environments.some((app) => app.container === name && app.isOurKubeconfig),
+  );
   return served.length > 0
     ? passed(`KUBECONFIG is set in ${listed(served)}`)
     : failed({ reason: 'KubeconfigUnset', message: 'no app runs with KUBECONFIG set' });
@@ -83,8 +82,6 @@ function doubtKubeconfig(environment: Environment, { name, volumeMounts }: Decla
         })
       : undefined;
   }
-  if (environment.isOurKubeconfig === undefined)
-    return notChecked({ unread: 'the agent is too old to say which file KUBECONFIG names' });
   if (!environment.isOurKubeconfig) return ownKubeconfig(name);
   return environment.bypassedBy ? kubeconfigBypass(name, environment.bypassedBy) : undefined;
 }

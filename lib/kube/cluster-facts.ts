@@ -1,17 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
 import type { Logger } from '../log.ts';
+import type { ClusterFacts } from '../policy/decision.ts';
 import { type Endpoint, parseIp, parsePort, uniqueEndpoints } from '../rules/endpoint.ts';
 import type { Api } from './api.ts';
 import { type Collection, listCollection } from './list.ts';
 import { type Watch, watchCollection } from './watch.ts';
-
-export interface ClusterFacts {
-  /** The `default/kubernetes` Service's VIPs and its endpoints, ready or not. */
-  readonly apiservers: Endpoint[];
-  /** The handler of each RuntimeClass, by name. */
-  readonly runtimeHandlers: Record<string, string>;
-}
 
 interface Source<T> extends Collection {
   readonly parse: (raw: unknown) => T;

@@ -12,7 +12,7 @@ import type { Settings } from './settings.ts';
 import { findUnsupported } from './support.ts';
 
 export interface ClusterFacts {
-  /** The `default/kubernetes` Service's VIPs and endpoints. */
+  /** The `default/kubernetes` Service's VIPs and its endpoints, ready or not. */
   readonly apiservers: readonly Endpoint[];
   /** The handler of each RuntimeClass. */
   readonly runtimeHandlers: Readonly<Record<string, string>>;

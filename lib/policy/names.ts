@@ -28,3 +28,5 @@ export const KUBECONFIG_FILE = `${PATHS.kubeconfig}/config`;
 
 /** Outside `kube-detour.io/`, where every key is an option. */
 export const KUBECONFIG_ANNOTATION = 'injected.kube-detour.io/kubeconfig';
+
+export const METRICS_PORTS = { proxy: 15445, agent: 15446 } as const;

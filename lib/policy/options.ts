@@ -56,6 +56,11 @@ export function formatOptions(options: Options): OptionValues {
   };
 }
 
+/** The host that the kubeconfig of `kubeconfig` mode names. */
+export function kubeconfigHost({ proxyAddress: { host } }: Options): string {
+  return host === 'loopback' ? '127.0.0.1' : host;
+}
+
 function parseContainerName(input: string): string {
   const name = input.trim().replace(/,$/, '').toLowerCase();
   if (!/^[a-z\d]([a-z\d-]{0,61}[a-z\d])?$/.test(name))

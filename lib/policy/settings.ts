@@ -57,6 +57,9 @@ const SettingsSchema = v.strictObject({
   ),
 });
 
+/** The chart values among them. The namespace is the release's. */
+export const SETTINGS_VALUES = Object.keys(SettingsSchema.entries).filter((key) => key !== 'namespace');
+
 export type Owner = v.InferOutput<typeof OwnerSchema>;
 
 /** The administrator's choices. Each has the name of its chart value. */

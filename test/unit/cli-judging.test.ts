@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import test from 'ava';
-import { worstEnvironment } from '../../agent/inspect/environment.ts';
+import { environmentsOf } from '../../agent/inspect/environment.ts';
 import { diagnose, reportOn } from '../../cli/doctor/diagnosis.ts';
 import { renderDiagnosis, renderEnd } from '../../cli/doctor/report.ts';
 import { readAnswer } from '../../cli/inspector.ts';
@@ -211,10 +211,10 @@ const checkOf = (name: string, pod: Json, live?: Json) =>
 /** What the inspector makes of these variables, given for each process of each container. */
 function withVariables(pod: Json, apps: Record<string, string[]>) {
   const { options } = intentOf(parsePod(pod), parseSettings({}));
-  const environ = (words: string) => `KUBERNETES_SERVICE_HOST=10.96.0.1 ${words}`.replaceAll(' ', '\0');
+  const environ = (words: string) => `${words} KUBERNETES_SERVICE_HOST=10.96.0.1`.replaceAll(' ', '\0');
   return examination({
-    environments: Object.entries(apps).flatMap(
-      ([name, all]) => worstEnvironment(name, all.map(environ), options) ?? [],
+    environments: Object.entries(apps).flatMap(([name, all]) =>
+      environmentsOf(name, all.map(environ), options),
     ),
   });
 }
@@ -265,6 +265,23 @@ test("an environment that cannot be read is not passed on a sibling's word", (t)
   t.like(judged({}, { app: [''], other: [''] }), { result: 'passed' });
   t.like(judged({}, { other: ['HTTPS_PROXY=http://web'] }), { reason: 'HttpsProxy' });
   t.like(judged(runAs(7), { app: [''] }, { 'exclude-uids': '7' }), { result: 'passed' });
+});
+
+test('what an entrypoint sets for its children is judged too, in whatever order they come', (t) => {
+  const pod = started({});
+  for (const [words, outcome] of [
+    ['KUBERNETES_SERVICE_HOST=192.0.2.1', { result: 'failed', reason: 'ServiceHostUncovered' }],
+    ['KUBERNETES_SERVICE_HOST=api.example', { result: 'not-checked' }],
+    ['HTTPS_PROXY=http://web', { result: 'failed', reason: 'HttpsProxy' }],
+    ['ALL_PROXY=http://web', { result: 'failed', reason: 'HttpsProxy' }],
+    ['all_proxy=http://web no_proxy=10.96.0.1', { result: 'passed' }],
+  ] as const) {
+    for (const app of [
+      ['', words],
+      [words, ''],
+    ])
+      t.like(checkOf('environment', pod, withVariables(pod, { app })), outcome, words);
+  }
 });
 
 test("a container of ours that is stuck is found in the Pod's status, with no exec", (t) => {

@@ -1,5 +1,6 @@
 import test, { type ExecutionContext } from 'ava';
-import { type ClusterFacts, fetchClusterFacts, watchClusterFacts } from '../../lib/kube/cluster-facts.ts';
+import { fetchClusterFacts, watchClusterFacts } from '../../lib/kube/cluster-facts.ts';
+import type { ClusterFacts } from '../../lib/policy/decision.ts';
 import { formatEndpoint } from '../../lib/rules/endpoint.ts';
 import { recordingLog } from '../support/recording-log.ts';
 import { startScriptedApiserver } from '../support/scripted-apiserver.ts';

@@ -225,6 +225,8 @@ test('NO_PROXY is completed in both spellings, keeping what is there', (t) => {
   );
   t.deepEqual(both(withEnv([corporate, { name: 'NO_PROXY', value: '*' }])), ['*', undefined]);
   t.deepEqual(both(withEnv([{ name: 'HTTPS_PROXY', valueFrom: { secretKeyRef: {} } }])), [HOSTS, HOSTS]);
+  for (const name of ['ALL_PROXY', 'all_proxy'])
+    t.deepEqual(both(withEnv([{ ...corporate, name }])), [HOSTS, HOSTS]);
   t.deepEqual(both(withEnv([{ ...corporate, value: '' }])), [undefined, undefined]);
   t.is(both(withEnv([corporate], { envFrom: [{}] }))[0], `$(NO_PROXY),$(no_proxy),${HOSTS}`);
   t.deepEqual(both(withEnv([{ name: 'no_proxy', value: 'b' }], { envFrom: [{}] })), [
