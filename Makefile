@@ -10,6 +10,7 @@ build:
 
 # make image [BASE=docker.io/library/node:24-trixie-slim]
 image: build
+	@$(TOOLS) packages
 	@test/support/cluster/images.sh product
 
 lint:

@@ -37,6 +37,7 @@ spec:
       terminationGracePeriodSeconds: 30
       nodeSelector:
         kube-detour.io/enabled: "true"
+        kubernetes.io/os: linux
       tolerations:
         - operator: Exists
       {{- with .Values.imagePullSecrets }}
