@@ -115,7 +115,7 @@ webhook:
     source: helm
     # For cert-manager: your issuer, as {name, kind}. Empty makes a CA for the release.
     issuerRef: {}
-    # For secret: a kubernetes.io/tls Secret that is valid for kube-detour-webhook.NAMESPACE.svc.
+    # For secret: a kubernetes.io/tls Secret that is valid for the webhook's Service, such as kube-detour-webhook.NAMESPACE.svc.
     secretName: ""
     # For secret: its CA, in PEM.
     caBundle: ""

@@ -38,10 +38,12 @@ test('the reference has every chart value, with its default', (t) => {
   const documented = new Map(
     rows(section('reference.md', 'Chart values')).map(([name, value]) => [name.slice(1, -1), value]),
   );
+  const amounts = (quantities) => Object.values(quantities).join(', ');
   const flatten = (values, prefix) =>
     Object.entries(values).flatMap(([key, value]) => {
       const name = prefix + key;
-      if (/resources$/i.test(key)) return [[name, '[Measured](performance.md)']];
+      if (/resources$/i.test(key))
+        return [[name, `Requests ${amounts(value.requests)}; limits ${amounts(value.limits)}`]];
       const isGroup = value?.constructor === Object && Object.keys(value).length > 0 && !documented.has(name);
       return isGroup ? flatten(value, `${name}.`) : [[name, `\`${JSON.stringify(value)}\``]];
     });
