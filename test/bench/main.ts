@@ -73,4 +73,4 @@ for (const [name, benchmark] of Object.entries(BENCHMARKS)) {
   }
 }
 console.log(`\n${markdown(results)}${machine}`);
-await cluster?.then((it) => it.stop());
+await (await cluster?.catch(() => undefined))?.stop();

@@ -59,6 +59,8 @@ function kubeletConfig(settings: Settings, caFile: string) {
     failCgroupV1: false,
     failSwapOn: false,
     oomScoreAdj: 0,
+    // With it, a starting kubelet writes to its map of capacities while others may read it, which Go treats as fatal.
+    localStorageCapacityIsolation: false,
     // No image could be pulled again, and a busy machine is no reason to evict.
     imageGCHighThresholdPercent: 100,
     evictionHard: { 'memory.available': '0%' },

@@ -86,7 +86,7 @@ export class ClusterNode {
   crashes() {
     return [...this.#daemons]
       .filter(([, daemon]) => !daemon.running)
-      .map(([name, daemon]) => `${name} exited on ${this.name}:\n${daemon.stderr.slice(-2000)}`);
+      .map(([name, daemon]) => `${name} exited on ${this.name}:\n${lastWords(daemon.stderr)}`);
   }
 
   /** Imports a docker or OCI archive. */
@@ -152,4 +152,10 @@ export class ClusterNode {
     if (!this.#pid || !this.#init.running) throw new Error(`${this.name} is not running`);
     return ['nsenter', '--target', this.#pid, ...namespaces, 'env', '--chdir', repository, ...argv];
   }
+}
+
+/** Go gives the cause of a crash first, and then the stack of every goroutine. */
+function lastWords(log: string) {
+  const crash = log.search(/^(fatal error|panic): /m);
+  return crash < 0 ? log.slice(-2000) : log.slice(crash, crash + 2000);
 }
