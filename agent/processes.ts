@@ -31,6 +31,8 @@ export function createProcessIndex(): ProcessIndex {
   const strangers = new Map<number, Stranger>();
   let byPod = new Map<string, PodProcess[]>();
   let scannedAt = -Infinity;
+  // On a node that is itself a pod, the runtime forks in that pod's container.
+  const nodeContainer = membershipOf(1)?.containerId;
 
   function classify(pid: number): void {
     const stranger = strangers.get(pid) ?? { firstSeen: scannedAt, lastRead: scannedAt };
@@ -38,8 +40,8 @@ export function createProcessIndex(): ProcessIndex {
     if (scannedAt - stranger.lastRead < Math.min((stranger.lastRead - stranger.firstSeen) / 4, MAX_REREAD_MS))
       return;
     const startedAt = startTime(pid);
-    const membership = parseCgroup(readProc(pid, 'cgroup') ?? '');
-    if (membership && startedAt !== undefined) {
+    const membership = membershipOf(pid);
+    if (membership && membership.containerId !== nodeContainer && startedAt !== undefined) {
       strangers.delete(pid);
       members.set(pid, { pid, startedAt, ...membership });
     } else strangers.set(pid, { ...stranger, lastRead: scannedAt });
@@ -100,6 +102,10 @@ export function uidInPod(pid: number, hostUid: number): Uid | undefined {
     if (hostUid >= outside && hostUid < outside + count) return (inside + hostUid - outside) as Uid;
   }
   return undefined;
+}
+
+function membershipOf(pid: number): Membership | undefined {
+  return parseCgroup(readProc(pid, 'cgroup') ?? '');
 }
 
 function startTime(pid: number): number | undefined {

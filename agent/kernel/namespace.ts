@@ -4,6 +4,7 @@ import { codeOf } from '../../lib/rules/errors.ts';
 import { type Run, run } from '../../lib/rules/exec.ts';
 import {
   descriptorPath,
+  isInInitialNetns,
   lacksLegacyTables,
   type Netns,
   openNamespace,
@@ -39,7 +40,7 @@ export interface Namespace {
   close(): void;
 }
 
-/** Undefined where the path is gone, is no network namespace, or is the node's own. */
+/** Undefined where the path is gone, is no network namespace, or is the node's own or the machine's. */
 export type OpenNamespace = (path: string) => Namespace | undefined;
 
 const SO_NETNS_COOKIE = 71;
@@ -63,7 +64,9 @@ export function createNamespaceOpener(): OpenNamespace {
     }
     try {
       const inode = fstatSync(fd).ino;
-      if (inode !== nodeInode) return describe(path, fd, home, `${bootId}/${inode}`);
+      // The two differ where the node is itself a container.
+      if (inode !== nodeInode && !visit(fd, home, isInInitialNetns))
+        return describe(path, fd, home, `${bootId}/${inode}`);
     } catch (error) {
       if (codeOf(error) !== 'EINVAL') {
         closeSync(fd);
@@ -95,16 +98,7 @@ function checkAccess(home: number, nodeInode: number): void {
 
 function describe(path: string, fd: number, home: number, name: string): Namespace {
   let ownerFd: number | undefined;
-
-  function inside<T>(work: () => T): T {
-    enterNetns(fd);
-    try {
-      return work();
-    } finally {
-      returnHome(home);
-    }
-  }
-
+  const inside = <T>(work: () => T): T => visit(fd, home, work);
   const netfilter = lazyNetfilter();
 
   function ownerRun(): Run | undefined {
@@ -134,6 +128,15 @@ function describe(path: string, fd: number, home: number, name: string): Namespa
       if (ownerFd !== undefined) closeSync(ownerFd);
     },
   };
+}
+
+function visit<T>(fd: number, home: number, work: () => T): T {
+  enterNetns(fd);
+  try {
+    return work();
+  } finally {
+    returnHome(home);
+  }
 }
 
 function returnHome(home: number): void {

@@ -27,9 +27,13 @@ export function ownNetns(): Netns {
     },
     lacksNftTables: () => false,
     lacksLegacyTables: (family) => lacksLegacyTables('/proc/self', family),
-    // The kernel shows this machine-wide setting only in its first namespace.
-    isInitial: existsSync('/proc/sys/net/core/netdev_max_backlog'),
+    isInitial: isInInitialNetns(),
   };
+}
+
+/** The kernel shows this machine-wide setting only to a thread in its first namespace. */
+export function isInInitialNetns(): boolean {
+  return existsSync('/proc/sys/net/core/netdev_max_backlog');
 }
 
 /** The namespace at a path, held open for the life of the process so that the path cannot change meaning. */

@@ -134,7 +134,7 @@ test('a sandbox that is recreated under the same Pod UID gets its rules, with no
 test("of a pod's several namespaces, the one with its IP is chosen, and never the node's", async (t) => {
   const pod = agentPod();
   const nested = await makeNetns(t, { podIps: ['172.17.0.2'] });
-  await node.startContainer(pod, ['nsenter', `--net=${node.netnsPath}`]);
+  await node.startContainer(pod, []);
   await node.startContainer(pod, ['nsenter', `--net=${nested.path}`]);
   await (await runPod(t, node, pod)).answers('proxy');
   t.is(await nested.sh('nft list ruleset'), '');
@@ -159,7 +159,7 @@ test("a pod that is in the node's namespace changes nothing there, whatever its 
   honest.spec.hostNetwork = true;
   node.run('ip', 'address', 'add', '198.51.100.1', 'dev', 'lo');
   for (const pod of [honest, lying]) {
-    await node.startContainer(pod, ['nsenter', `--net=${node.netnsPath}`]);
+    await node.startContainer(pod, []);
     node.api.put('pods', pod);
   }
   await reported(honest, 'HostNetwork');

@@ -16,7 +16,7 @@ const CAPABILITIES = '-all,+sys_admin,+net_admin,+net_raw,+sys_ptrace,+dac_read_
 
 /** Runs the inspector on the node, with the agent's capabilities. */
 async function ask(node: TestNode, request: object): Promise<Json> {
-  const onNode = [`--target=${node.netnsPath.split('/')[2]}`, '--pid', '--mount', '--net'];
+  const onNode = [`--target=${node.pid}`, '--pid', '--mount', '--net'];
   const program = [process.execPath, join(repository, 'dist/kube-detour.js'), 'inspect'];
   const child = spawn('nsenter', [...onNode, 'setpriv', `--bounding-set=${CAPABILITIES}`, ...program], {
     env: { PATH: searchPath(process.env.PATH) },
@@ -152,7 +152,7 @@ test('an edit that a translation cannot show is named beside it', async (t) => {
 test("a pod in the node's own namespace is never cleaned", async (t) => {
   const node = await startTestNode(t);
   const pod = agentPod({}, '127.0.0.1');
-  await node.startContainer(pod, ['nsenter', `--net=/proc/${node.netnsPath.split('/')[2]}/ns/net`]);
+  await node.startContainer(pod, []);
   node.run('nft', 'add table inet kube-detour; add chain inet kube-detour detour');
   const { result } = await ask(node, { action: 'clean', pods: [pod], dryRun: false });
   t.regex(result[0].error, /no network namespace/);

@@ -62,8 +62,7 @@ export async function startTestNode(t: {
   const cgroups = [join(ownCgroup(), `kube-detour-${randomBytes(4).toString('hex')}`)];
   const agents: ReturnType<typeof followAgent>[] = [];
   t.teardown(async () => {
-    if (t.passed === false)
-      t.log?.(agents.flatMap(({ lines }) => lines.slice(-15).map((line) => JSON.stringify(line))).join('\n'));
+    if (t.passed === false) t.log?.(agents.flatMap(({ lines }) => lastLines(lines)).join('\n'));
     holder.stdin.end();
     api.stop();
     if (holder.exitCode === null) await once(holder, 'exit');
@@ -132,21 +131,27 @@ export async function startTestNode(t: {
     const join = ['sh', '-c', `echo 0 > ${podCgroup}/${id}/cgroup.procs && exec "$@"`, 'sh'];
     const become = uid === 0 ? [] : ['setpriv', `--reuid=${uid}`];
     const idle = ['sh', '-c', 'echo; exec sleep 3600'];
-    const child = spawn('nsenter', [`--target=${pid}`, '--pid', ...join, ...enter, ...become, ...idle], {
-      env,
-      stdio: ['ignore', 'pipe', 'inherit'],
-    });
+    // It starts in the node's network, as under a runtime. In ours, the agent could take that for its sandbox.
+    const child = spawn(
+      'nsenter',
+      [`--target=${pid}`, '--pid', '--net', ...join, ...enter, ...become, ...idle],
+      {
+        env,
+        stdio: ['ignore', 'pipe', 'inherit'],
+      },
+    );
     await Promise.race([
       once(child.stdout, 'data'),
       once(child, 'exit').then(() => Promise.reject(new Error('the container failed'))),
     ]);
     child.stdout.destroy();
-    return containerOf(child, id);
+    return containerOf(child, id, `${podCgroup}/${id}`);
   }
 
   return {
     api,
     folder,
+    pid: Number(pid),
     startContainer,
     launchAgent,
     /** An agent's environment in which this shell script runs before each `nft`. */
@@ -177,7 +182,14 @@ export async function startTestNode(t: {
   };
 }
 
-function containerOf(nsenter: ChildProcess, id: string) {
+/** While the apiserver is away, the watches' warnings would crowd out all else. */
+function lastLines(lines: Json[]) {
+  const last = (isOfWatch: boolean, count: number) =>
+    lines.filter((line) => 'watch' in line === isOfWatch).slice(-count);
+  return [...last(false, 15), ...last(true, 3)].map((line) => JSON.stringify(line));
+}
+
+function containerOf(nsenter: ChildProcess, id: string, cgroup: string) {
   const pid = childrenOf(Number(nsenter.pid))[0] as number;
   return {
     id: `containerd://${id}`,
@@ -186,6 +198,8 @@ function containerOf(nsenter: ChildProcess, id: string) {
     /** The path as the node sees it. */
     pathOnNode: () =>
       `/proc/${/^NSpid:.*\s(\d+)$/m.exec(readFileSync(`/proc/${pid}/status`, 'utf8'))?.[1]}/ns/net`,
+    /** Moves a process into the container's cgroup. */
+    adopt: (other: number) => writeFileSync(`${cgroup}/cgroup.procs`, String(other)),
     async stop() {
       process.kill(pid, 'SIGKILL');
       await once(nsenter, 'exit');

@@ -1,0 +1,44 @@
+// A node that is itself a container or a pod, as every test node is.
+import { spawnSync } from 'node:child_process';
+import { closeSync, openSync, readlinkSync } from 'node:fs';
+import test from 'ava';
+import { isInInitialNetns } from '../../lib/rules/netns.ts';
+import { reported } from '../support/agent/running-pod.ts';
+import { agentPod, startTestNode } from '../support/agent/test-node.ts';
+import { makeNetns } from '../support/netns.ts';
+
+test("a test pod's process starts in its node's network, and so never shows the agent the machine's", async (t) => {
+  const node = await startTestNode(t);
+  const container = await node.startContainer(agentPod(), []);
+  t.is(readlinkSync(container.netnsPath), readlinkSync(node.netnsPath));
+});
+
+test("the machine's first namespace is never opened as a pod's", async (t) => {
+  const [node, pod] = await Promise.all([startTestNode(t), makeNetns(t)]);
+  const script = `
+    import { createNamespaceOpener } from '${new URL('../../agent/kernel/namespace.ts', import.meta.url)}';
+    const open = createNamespaceOpener();
+    console.log(JSON.stringify([3, 4].map((fd) => open('/proc/self/fd/' + fd) !== undefined)));`;
+  const descriptors = [pod.path, '/proc/self/ns/net'].map((path) => openSync(path, 'r'));
+  t.teardown(() => descriptors.map((fd) => closeSync(fd)));
+  const onNode = [`--target=${node.pid}`, '--pid', '--mount', '--net', '--wd'];
+  const { stdout, stderr } = spawnSync(
+    'nsenter',
+    [...onNode, process.execPath, '--import=tsx', '--input-type=module', '--eval', script],
+    { stdio: ['ignore', 'pipe', 'pipe', ...descriptors], encoding: 'utf8' },
+  );
+  // Where the tests run in a container, their own namespace is not the first.
+  t.is(stdout, `[true,${!isInInitialNetns()}]\n`, stderr);
+});
+
+test("a process that was first seen in the cgroup of the node's own pod is found once it has moved", async (t) => {
+  const [node, pod] = [await startTestNode(t), agentPod()];
+  const { path } = await makeNetns(t, { podIps: [pod.status.podIPs[0].ip] });
+  const forked = await node.startContainer(agentPod(), ['nsenter', `--net=${path}`]);
+  forked.adopt(node.pid);
+  await node.startAgent();
+  node.api.put('pods', pod);
+  await reported(pod, 'WaitingForSandbox');
+  (await node.startContainer(pod, [])).adopt(forked.pid);
+  t.is((await reported(pod, 'Redirected')).status, 'True');
+});
