@@ -64,6 +64,7 @@ const ComponentPod = v.object({
   metadata: v.object({ ...Metadata.entries, deletionTimestamp: v.optional(v.string()) }),
   spec: v.object({
     nodeName: v.optional(v.string()),
+    hostPID: v.optional(v.boolean()),
     containers: v.array(
       v.object({
         ports: v.optional(v.array(v.object({ name: v.optional(v.string()), containerPort: v.number() })), []),
@@ -138,6 +139,19 @@ async function listComponents(api: Api, namespace: string): Promise<Components> 
     ).items.map(parseComponent);
   const [agents, webhooks] = await Promise.all([list('agent'), list('webhook')]);
   return { namespace, agents, webhooks };
+}
+
+/** The agents' pods outlive their DaemonSet by some seconds, or for good if they were orphaned. */
+export async function findRunningAgent(api: Api, node: string): Promise<Component | undefined> {
+  const { items } = await listCollection(api, {
+    path: '/api/v1/pods',
+    labelSelector: selector('agent'),
+    fieldSelector: `spec.nodeName=${node}`,
+  });
+  return items
+    .filter((item) => v.parse(ComponentPod, item).spec.hostPID)
+    .map(parseComponent)
+    .find(({ isRunning }) => isRunning);
 }
 
 export function parseComponent(raw: unknown): Component {

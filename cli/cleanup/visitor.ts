@@ -1,7 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as v from 'valibot';
 import type { Api } from '../../lib/kube/api.ts';
-import { type Component, parseComponent } from '../installation.ts';
+import { hasStatus } from '../cluster.ts';
+import { type Component, findRunningAgent, parseComponent } from '../installation.ts';
 
 // A pod that stands in for the agent on a node that has none.
 
@@ -12,6 +13,8 @@ export interface Visit {
 }
 
 const START_MS = 120_000;
+/** Longer than the agent's grace period. */
+const AGENT_STOP_MS = 45_000;
 const POLL_MS = 250;
 /** It ends by itself should we be killed before we can delete it. */
 const LIFETIME_SECONDS = 600;
@@ -34,6 +37,7 @@ export async function withVisitor<T>(
   visit: Visit,
   work: (visitor: Component) => Promise<T>,
 ): Promise<T> {
+  await awaitAgentStop(api, visit.node);
   const collection = `/api/v1/namespaces/${visit.namespace}/pods`;
   const { name } = parseComponent(
     await api.request({ method: 'POST', path: collection, body: manifest(visit) }),
@@ -43,6 +47,20 @@ export async function withVisitor<T>(
     return await work(await running(api, path, visit));
   } finally {
     await api.request({ method: 'DELETE', path });
+  }
+}
+
+/** Just after an uninstall the agent still runs, and would restore what we remove. */
+export async function awaitAgentStop(api: Api, node: string, timeoutMs = AGENT_STOP_MS): Promise<void> {
+  for (const deadline = performance.now() + timeoutMs; ; await sleep(POLL_MS)) {
+    const agent = await findRunningAgent(api, node).catch((error: unknown) => {
+      if (!hasStatus(error, 403)) throw error;
+    });
+    if (!agent) return;
+    if (performance.now() >= deadline)
+      throw new Error(
+        `the agent ${agent.namespace}/${agent.name} still runs, and would write the rules again: delete that pod first`,
+      );
   }
 }
 

@@ -387,7 +387,7 @@ test.serial(
   'after an uninstall, stale conditions are not believed, and cleanup removes what is left',
   async (t) => {
     await cluster.helm('uninstall', 'kube-detour', '--namespace=kube-detour');
-    await cluster.namespace('kube-detour').waitForPods('app.kubernetes.io/component=agent', 0);
+    // The agents may still be stopping, as they are for a user who goes straight on.
     const { pods } = await json('status', '-n', 'shop');
     t.deepEqual(
       pods.filter(({ state }: Json) => state === 'redirected'),
@@ -408,6 +408,6 @@ test.serial(
       t.notRegex(await shop.inNetns(name, ['nft', 'list', 'ruleset']), /detour/i);
       t.falsy(condition(await shop.get('pod', name), CONDITION));
     }
-    await cluster.namespace('kube-system').waitForPods('app.kubernetes.io/component=cleanup', 0);
+    await cluster.namespace('kube-system').waitForNoPods('app.kubernetes.io/component=cleanup');
   },
 );

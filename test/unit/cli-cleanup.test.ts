@@ -1,6 +1,8 @@
 import test from 'ava';
 import { renderCleaned } from '../../cli/cleanup/main.ts';
 import { sweepNode } from '../../cli/cleanup/sweep.ts';
+import { awaitAgentStop, withVisitor } from '../../cli/cleanup/visitor.ts';
+import { ApiError } from '../../lib/kube/api.ts';
 import { parsePod } from '../../lib/policy/pod.ts';
 import { parseSettings } from '../../lib/policy/settings.ts';
 import { podWith } from '../support/admission.ts';
@@ -42,4 +44,34 @@ test('cleanup --force removes them too', async (t) => {
   const { stripped, text } = await sweep(true);
   t.deepEqual(stripped, ['in', 'out']);
   t.regex(text, /in node1 nftables removed, but the agent writes them again/);
+});
+
+const agentPod = (hostPID = true) => ({
+  metadata: { namespace: 'kube-detour', name: 'agent-1' },
+  spec: { hostPID, containers: [] },
+  status: { containerStatuses: [{ state: { running: {} } }] },
+});
+const listOf = (...items: Json[]) => ({ metadata: { resourceVersion: '1' }, items });
+
+test('cleanup --image starts its pod only once a stopping agent has ended', async (t) => {
+  const lists = [listOf(agentPod()), listOf(agentPod()), listOf()];
+  const calls: string[] = [];
+  const request = async ({ method = 'GET', path }: Json) => {
+    calls.push(path === '/api/v1/pods' ? 'list' : method);
+    return path === '/api/v1/pods' ? lists.shift() : agentPod();
+  };
+  await withVisitor({ request }, { node: 'node1', namespace: 'kube-system', image: 'ours' }, async () => {});
+  t.deepEqual(calls, ['list', 'list', 'list', 'POST', 'GET', 'DELETE']);
+});
+
+test('an agent that does not end is named', async (t) => {
+  await t.throwsAsync(awaitAgentStop({ request: async () => listOf(agentPod()) }, 'node1', 0), {
+    message: /the agent kube-detour\/agent-1 still runs.*delete that pod/,
+  });
+});
+
+test("neither a pod that only has the agent's labels, nor a refused list, holds cleanup up", async (t) => {
+  await t.notThrowsAsync(awaitAgentStop({ request: async () => listOf(agentPod(false)) }, 'node1', 0));
+  const request = () => Promise.reject(new ApiError(403, 'forbidden'));
+  await t.notThrowsAsync(awaitAgentStop({ request }, 'node1', 0));
 });

@@ -106,6 +106,12 @@ export class Namespace {
     });
   }
 
+  /** Waits until no pod matches, not even a terminating one. */
+  async waitForNoPods(labelSelector: string) {
+    const probe = async () => (await this.list('pod', labelSelector)).length === 0;
+    await eventually(`no pod with ${labelSelector} in ${this.name}`, probe, { intervalMs: 200 });
+  }
+
   /** Creates the pod, and gives it once it is Ready. */
   async startPod(pod: Json) {
     return this.waitForPod((await this.create(pod)).metadata.name);
