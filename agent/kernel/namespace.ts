@@ -54,6 +54,8 @@ export function createNamespaceOpener(): OpenNamespace {
   const nodeInode = fstatSync(home).ino;
   const bootId = readFileSync('/proc/sys/kernel/random/boot_id', 'utf8').trim();
   checkAccess(home, nodeInode);
+  const isNodeContained = !isInInitialNetns();
+  const isMachines = (fd: number): boolean => isNodeContained && visit(fd, home, isInInitialNetns);
 
   return (path) => {
     let fd: number;
@@ -64,9 +66,7 @@ export function createNamespaceOpener(): OpenNamespace {
     }
     try {
       const inode = fstatSync(fd).ino;
-      // The two differ where the node is itself a container.
-      if (inode !== nodeInode && !visit(fd, home, isInInitialNetns))
-        return describe(path, fd, home, `${bootId}/${inode}`);
+      if (inode !== nodeInode && !isMachines(fd)) return describe(path, fd, home, `${bootId}/${inode}`);
     } catch (error) {
       if (codeOf(error) !== 'EINVAL') {
         closeSync(fd);
