@@ -1,3 +1,4 @@
+import { PROXY_VARIABLES } from '../lib/policy/no-proxy.ts';
 import { kubeconfigHost } from '../lib/policy/options.ts';
 import { splitList } from '../lib/rules/endpoint.ts';
 import type { Plan } from './plan.ts';
@@ -6,8 +7,8 @@ import { type EnvVar, findVariable, mapContainers, type RawContainer, type RawPo
 // A client with HTTPS_PROXY dials the corporate proxy, not the apiserver, so the rules never see it.
 
 const SPELLINGS = [
-  { proxies: ['HTTPS_PROXY', 'ALL_PROXY'], noProxy: 'NO_PROXY' },
-  { proxies: ['https_proxy', 'all_proxy'], noProxy: 'no_proxy' },
+  { proxies: PROXY_VARIABLES, noProxy: 'NO_PROXY' },
+  { proxies: PROXY_VARIABLES.map((name) => name.toLowerCase()), noProxy: 'no_proxy' },
 ];
 
 /** The kubelet expands this, also where a platform puts a name of its own in the variable. */

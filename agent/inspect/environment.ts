@@ -1,11 +1,18 @@
 import { KUBECONFIG_FILE } from '../../lib/policy/names.ts';
-import { findProxyVariable } from '../../lib/policy/no-proxy.ts';
+import { findProxyVariable, PROXY_VARIABLES } from '../../lib/policy/no-proxy.ts';
 import { kubeconfigHost, type Options } from '../../lib/policy/options.ts';
 import { validIps } from '../../lib/policy/pod.ts';
 import { joinHostPort } from '../../lib/rules/endpoint.ts';
 import type { Environment } from './protocol.ts';
 
-const VARIABLES = /(?:^|\0)((?:https|all|no)_proxy|KUBECONFIG|KUBERNETES_SERVICE_(?:HOST|PORT))=([^\0]*)/gi;
+const NAMES = [
+  ...PROXY_VARIABLES,
+  'NO_PROXY',
+  'KUBECONFIG',
+  'KUBERNETES_SERVICE_HOST',
+  'KUBERNETES_SERVICE_PORT',
+];
+const VARIABLES = new RegExp(`(?:^|\0)(${NAMES.join('|')})=([^\0]*)`, 'gi');
 
 /** The distinct ones among a container's processes: an entrypoint may set variables for its children only. */
 export function environmentsOf(

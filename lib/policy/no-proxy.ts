@@ -1,8 +1,9 @@
 import { BlockList, isIP } from 'node:net';
 import { joinHostPort } from '../rules/endpoint.ts';
 
-/** Go ignores the last two, but curl and Python's requests do not. */
-const PROXY_VARIABLES = ['HTTPS_PROXY', 'https_proxy', 'ALL_PROXY', 'all_proxy'];
+/** Each counts in lower case too. Go ignores ALL_PROXY, but curl and Python's requests do not. */
+export const PROXY_VARIABLES: readonly string[] = ['HTTPS_PROXY', 'ALL_PROXY'];
+const BOTH_SPELLINGS = PROXY_VARIABLES.flatMap((name) => [name, name.toLowerCase()]);
 
 /**
  * The variable that sends HTTPS requests for this host to a web proxy, past the rules. Clients differ in which
@@ -16,7 +17,7 @@ export function findProxyVariable(
   const lists = [variables.NO_PROXY, variables.no_proxy].flatMap((list) => list || []);
   const isExempt =
     lists.length > 0 && lists.every((list) => list.split(',').some((entry) => exempts(entry, host, port)));
-  return isExempt ? undefined : PROXY_VARIABLES.find((name) => variables[name]);
+  return isExempt ? undefined : BOTH_SPELLINGS.find((name) => variables[name]);
 }
 
 /** As Go, and so client-go, reads an entry. */
