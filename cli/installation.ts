@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import type { Api } from '../lib/kube/api.ts';
 import { fetchClusterFacts } from '../lib/kube/cluster-facts.ts';
-import { listCollection } from '../lib/kube/list.ts';
+import { type Collection, listCollection } from '../lib/kube/list.ts';
 import type { ClusterFacts } from '../lib/policy/decision.ts';
 import { METRICS_PORTS } from '../lib/policy/names.ts';
 import { parseSettings, type Settings } from '../lib/policy/settings.ts';
@@ -31,6 +31,7 @@ export interface Component {
   readonly namespace: string;
   readonly name: string;
   readonly node: string | undefined;
+  readonly hasHostPid: boolean;
   readonly isRunning: boolean;
   readonly isReady: boolean;
   readonly metricsPort: number;
@@ -130,28 +131,20 @@ async function findDaemonSet(api: Api, chosen: string | undefined): Promise<Meta
 }
 
 async function listComponents(api: Api, namespace: string): Promise<Components> {
-  const list = async (component: string): Promise<Component[]> =>
-    (
-      await listCollection(api, {
-        path: `/api/v1/namespaces/${namespace}/pods`,
-        labelSelector: selector(component),
-      })
-    ).items.map(parseComponent);
-  const [agents, webhooks] = await Promise.all([list('agent'), list('webhook')]);
+  const pods = { path: `/api/v1/namespaces/${namespace}/pods` };
+  const [agents, webhooks] = await Promise.all([podsOf(api, 'agent', pods), podsOf(api, 'webhook', pods)]);
   return { namespace, agents, webhooks };
 }
 
 /** The agents' pods outlive their DaemonSet by some seconds, or for good if they were orphaned. */
 export async function findRunningAgent(api: Api, node: string): Promise<Component | undefined> {
-  const { items } = await listCollection(api, {
-    path: '/api/v1/pods',
-    labelSelector: selector('agent'),
-    fieldSelector: `spec.nodeName=${node}`,
-  });
-  return items
-    .filter((item) => v.parse(ComponentPod, item).spec.hostPID)
-    .map(parseComponent)
-    .find(({ isRunning }) => isRunning);
+  const agents = await podsOf(api, 'agent', { path: '/api/v1/pods', fieldSelector: `spec.nodeName=${node}` });
+  return agents.find(({ hasHostPid, isRunning }) => hasHostPid && isRunning);
+}
+
+async function podsOf(api: Api, component: string, among: Collection): Promise<Component[]> {
+  const { items } = await listCollection(api, { ...among, labelSelector: selector(component) });
+  return items.map(parseComponent);
 }
 
 export function parseComponent(raw: unknown): Component {
@@ -161,6 +154,7 @@ export function parseComponent(raw: unknown): Component {
     namespace: metadata.namespace,
     name: metadata.name,
     node: spec.nodeName,
+    hasHostPid: spec.hostPID ?? false,
     isRunning: status.containerStatuses.some(({ state }) => state.running),
     isReady:
       !metadata.deletionTimestamp &&
