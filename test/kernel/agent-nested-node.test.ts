@@ -21,10 +21,9 @@ test("the machine's first namespace is never opened as a pod's", async (t) => {
     console.log(JSON.stringify([3, 4].map((fd) => open('/proc/self/fd/' + fd) !== undefined)));`;
   const descriptors = [pod.path, '/proc/self/ns/net'].map((path) => openSync(path, 'r'));
   t.teardown(() => descriptors.map((fd) => closeSync(fd)));
-  const onNode = [`--target=${node.pid}`, '--pid', '--mount', '--net', '--wd'];
   const { stdout, stderr } = spawnSync(
     'nsenter',
-    [...onNode, process.execPath, '--import=tsx', '--input-type=module', '--eval', script],
+    [...node.onNode, '--wd', process.execPath, '--import=tsx', '--input-type=module', '--eval', script],
     { stdio: ['ignore', 'pipe', 'pipe', ...descriptors], encoding: 'utf8' },
   );
   // Where the tests run in a container, their own namespace is not the first.

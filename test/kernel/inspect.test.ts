@@ -16,9 +16,8 @@ const CAPABILITIES = '-all,+sys_admin,+net_admin,+net_raw,+sys_ptrace,+dac_read_
 
 /** Runs the inspector on the node, with the agent's capabilities. */
 async function ask(node: TestNode, request: object): Promise<Json> {
-  const onNode = [`--target=${node.pid}`, '--pid', '--mount', '--net'];
   const program = [process.execPath, join(repository, 'dist/kube-detour.js'), 'inspect'];
-  const child = spawn('nsenter', [...onNode, 'setpriv', `--bounding-set=${CAPABILITIES}`, ...program], {
+  const child = spawn('nsenter', [...node.onNode, 'setpriv', `--bounding-set=${CAPABILITIES}`, ...program], {
     env: { PATH: searchPath(process.env.PATH) },
   });
   const { stdout, stderr } = await outcomeOf(child, `${JSON.stringify({ version: 1, ...request })}\n`);

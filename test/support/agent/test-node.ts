@@ -152,6 +152,8 @@ export async function startTestNode(t: {
     api,
     folder,
     pid: Number(pid),
+    /** The flags with which `nsenter` runs a program on the node. */
+    onNode,
     startContainer,
     launchAgent,
     /** An agent's environment in which this shell script runs before each `nft`. */
