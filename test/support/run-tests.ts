@@ -5,7 +5,7 @@ import { existsSync, readdirSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { createInterface } from 'node:readline';
 import { stripVTControlCharacters } from 'node:util';
-import { tally } from './tally.ts';
+import { failuresIn, tally } from './tally.ts';
 import { repository, tool } from './tools.ts';
 
 const only = process.argv.slice(2).map((file) => relative(repository, file));
@@ -37,7 +37,7 @@ async function ava(title: string, node: string, files: string[]) {
   });
   const [code] = await once(child, 'close');
   console.log(`=== ${title}: ${Math.round((performance.now() - started) / 1000)} s`);
-  return tally(lines, code === 0, Boolean(process.env.CI));
+  return { title, ...tally(lines, code === 0, Boolean(process.env.CI)), ...failuresIn(lines) };
 }
 
 const files = only.length > 0 ? only : ['package', 'unit', 'kernel', 'cluster'].flatMap(filesIn);
@@ -50,6 +50,11 @@ if (onThisNode.length > 0)
 const onNode24 = process.version.startsWith('v24.') ? [] : inSuites('unit', 'kernel');
 if (onNode24.length > 0) results.push(await ava('tests on Node 24', tool('node24'), onNode24));
 for (const file of inSuites('cluster')) results.push(await ava(file, process.execPath, [file]));
+
+// Said again, with the titles last, for whoever has only the end of a long log.
+const failing = results.filter((result) => result.failed > 0);
+for (const part of ['details', 'titles'] as const)
+  for (const result of failing) console.log([`\n=== failed: ${result.title}`, ...result[part]].join('\n'));
 
 const passed = results.reduce((sum, result) => sum + result.passed, 0);
 const failed = results.reduce((sum, result) => sum + result.failed, 0);

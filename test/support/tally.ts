@@ -17,3 +17,14 @@ export function tally(lines: string[], succeeded: boolean, skipsFail: boolean) {
   const passed = count('tests? passed') || lines.filter((line) => line.startsWith('  ✔ ')).length;
   return { passed, failed: Math.max(failed, succeeded ? 0 : 1) };
 }
+
+/** What ava said of a run's failures: the details that it prints between its two rules, and a line for each. */
+export function failuresIn(lines: string[]) {
+  const details = lines.slice(lines.indexOf('  ─') + 1, Math.max(0, lines.lastIndexOf('  ─')));
+  return {
+    details: details.filter((line) => line.trim() !== '' && !/^ +at .*(node_modules|node:)/.test(line)),
+    titles: lines.filter((line) =>
+      /^ {2}(✘|◌|- \[|Uncaught exception|Unhandled rejection|Failed to exit)/.test(line),
+    ),
+  };
+}

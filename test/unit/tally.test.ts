@@ -1,5 +1,5 @@
 import test from 'ava';
-import { tally } from '../support/tally.ts';
+import { failuresIn, tally } from '../support/tally.ts';
 
 test('failed, timed-out and crashed tests all count as failed', (t) => {
   const summary = ['  1 test failed', '  2 tests remained pending after a timeout', '  1 uncaught exception'];
@@ -20,4 +20,18 @@ test('a skipped test fails only under CI', (t) => {
 test('the tests that passed beside a failure are counted', (t) => {
   const output = ['  ✔ one', '  ✘ [fail]: two', '  ✔ three (2s)', '  1 test failed'];
   t.deepEqual(tally(output, false, false), { passed: 2, failed: 1 });
+});
+
+test('each failure is named, with its details and without the tests that passed', (t) => {
+  const titles = ['  ✘ [fail]: two', '  Uncaught exception in a.test.ts', '  ◌ hung', '  - [skip] left out'];
+  const details = ['  two', '  Error: boom', '      at check (test/a.test.ts:4:41)'];
+  const internal = '      at process.processTicksAndRejections (node:internal/process/task_queues:95:5)';
+  const output = ['  ✔ one', ...titles, '  ─', '', ...details, internal, '  ─', '', '  1 test failed'];
+  t.deepEqual(failuresIn(output), { details, titles });
+});
+
+test('a run that passed, or that ended before its summary, has no details', (t) => {
+  const none = { details: [], titles: [] };
+  t.deepEqual(failuresIn(['  ✔ one', '  ─', '', '  1 test passed']), none);
+  t.deepEqual(failuresIn(['  ✔ one', '  ✔ two']), none);
 });
