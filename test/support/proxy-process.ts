@@ -14,19 +14,26 @@ export async function listenOnLoopback(t: ExecutionContext, server: Server) {
   return (server.address() as AddressInfo).port;
 }
 
-/** Below the ephemeral range, so that no outgoing connection takes it before the proxy does. */
+const binds = (server: Server) =>
+  once(server, 'listening').then(
+    () => true,
+    () => false,
+  );
+
+/**
+ * A port that nothing listens on, and that no other call is given while this process lives. It is below the
+ * ephemeral range, so that no outgoing connection takes it either.
+ */
 export async function freePort() {
-  for (;;) {
-    const port = 20_000 + Math.floor(Math.random() * 12_000);
+  for (let port = 20_000; port < 32_000; port++) {
+    // An abstract socket is a name that one process alone can hold, until it ends.
+    if (!(await binds(createServer().listen(`\0kube-detour-port-${port}`).unref()))) continue;
     const server = createServer().listen(port);
-    try {
-      await once(server, 'listening');
-    } catch {
-      continue;
-    }
+    if (!(await binds(server))) continue;
     await once(server.close(), 'close');
     return port;
   }
+  throw new Error('no port is free');
 }
 
 /** Runs the built `kube-detour proxy`, behind `prefix` (such as nsenter) if there is one. */
