@@ -69,6 +69,14 @@ test('pods on different nodes reach each other in both families', async (t) => {
   );
 });
 
+test('a watch with no resourceVersion starts, though nothing of its kind changes', async (t) => {
+  const path = '/apis/scheduling.k8s.io/v1/priorityclasses?watch=true';
+  const watch = cluster.node.spawn(['kubectl', 'get', '--raw', path]);
+  t.teardown(() => watch.kill());
+  const [first] = await watch.printed(/^.+\n/);
+  t.is(JSON.parse(first).type, 'ADDED', first);
+});
+
 test('nodes have NRI, cgroup v2 alone, and kube-proxy in the chosen mode', async (t) => {
   t.true(existsSync(cluster.node.path('/run/nri/nri.sock')));
   t.is(await cluster.node.run(['stat', '--file-system', '--format=%T', '/sys/fs/cgroup']), 'cgroup2fs\n');

@@ -97,6 +97,9 @@ export function configureDaemons(folder: string, settings: Settings, node: numbe
       'advertise-client-urls': etcd,
       'heartbeat-interval': 20,
       'election-timeout': 100,
+      // A watch with no resourceVersion fails unless the apiserver's cache catches up with etcd in 3 s. An etcd
+      // before 3.4.31 cannot be asked how far it is, so it must tell unasked.
+      'experimental-watch-progress-notify-interval': '500ms',
     }),
     'kube-apiserver': flags({
       'etcd-servers': etcd,
