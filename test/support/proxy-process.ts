@@ -1,5 +1,6 @@
 import { spawn } from 'node:child_process';
-import { once } from 'node:events';
+import { createSocket } from 'node:dgram';
+import { type EventEmitter, once } from 'node:events';
 import { type AddressInfo, createServer, type Server } from 'node:net';
 import { createInterface } from 'node:readline';
 import { fileURLToPath } from 'node:url';
@@ -14,8 +15,8 @@ export async function listenOnLoopback(t: ExecutionContext, server: Server) {
   return (server.address() as AddressInfo).port;
 }
 
-const binds = (server: Server) =>
-  once(server, 'listening').then(
+const binds = (socket: EventEmitter) =>
+  once(socket, 'listening').then(
     () => true,
     () => false,
   );
@@ -26,8 +27,12 @@ const binds = (server: Server) =>
  */
 export async function freePort() {
   for (let port = 20_000; port < 32_000; port++) {
-    // An abstract socket is a name that one process alone can hold, until it ends.
-    if (!(await binds(createServer().listen(`\0kube-detour-port-${port}`).unref()))) continue;
+    // The UDP port of the same number is the claim: one process alone can hold it.
+    const claim = createSocket('udp4').bind(port, '127.0.0.1').unref();
+    if (!(await binds(claim))) {
+      claim.close();
+      continue;
+    }
     const server = createServer().listen(port);
     if (!(await binds(server))) continue;
     await once(server.close(), 'close');
